@@ -1,0 +1,14 @@
+//! Click-through-rate rows for emberkv: PaddlePaddle's sparse-table behaviour and files, and a
+//! model that trains on click logs.
+
+mod accessor;
+mod ageing;
+mod formats;
+mod layout;
+mod random;
+mod rule;
+mod save;
+mod settings;
+
+pub use accessor::Ctr;
+pub use save::Save;

@@ -1,0 +1,101 @@
+//! The two stores under test, behind one interface.
+
+use std::ffi::{CString, c_char, c_void};
+use std::path::Path;
+
+use emberkv::{Ctr, Pass, RowTable, Store};
+use libloading::Library;
+
+use crate::workload;
+
+pub trait Side {
+    fn pull(&mut self, keys: &[u64], values: &mut [f32]);
+    fn push(&mut self, keys: &[u64], values: &[f32]);
+    fn commit(&mut self);
+    fn shrink(&mut self);
+}
+
+pub struct Ember(Store, RowTable<Ctr>);
+
+impl Ember {
+    pub fn open(dir: &Path, dim: usize, memory: usize) -> Self {
+        let store = Store::options().memory(memory).threads(1).open(dir).unwrap();
+        let table = store.row_table("rows", workload::full_rows(dim).unwrap()).unwrap();
+        Self(store, table)
+    }
+}
+
+impl Side for Ember {
+    fn pull(&mut self, keys: &[u64], values: &mut [f32]) {
+        self.1.pull(keys, values).unwrap();
+    }
+
+    fn push(&mut self, keys: &[u64], values: &[f32]) {
+        self.1.push(keys, values).unwrap();
+    }
+
+    fn commit(&mut self) {
+        self.0.commit().unwrap();
+    }
+
+    fn shrink(&mut self) {
+        assert_eq!(self.1.compact(Pass::new().shrink()).unwrap().dropped, 0);
+    }
+}
+
+/// `lru_rocksdb.cc`: a flat CLOCK map over RocksDB.
+pub struct Rocks {
+    library: &'static Library,
+    peer: *mut c_void,
+    dim: usize,
+}
+
+impl Rocks {
+    pub fn open(dir: &Path, dim: usize, memory: usize) -> Self {
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/target/liblru_rocksdb.so");
+        // SAFETY: this is the library that `run` built. It is never unloaded, as it has threads.
+        let library = Box::leak(Box::new(unsafe { Library::new(path) }.expect("start with ./run")));
+        let mut rocks = Self { library, peer: std::ptr::null_mut(), dim };
+        let open: extern "C" fn(*const c_char, usize, usize) -> *mut c_void = rocks.symbol("peer_open");
+        let dir = CString::new(dir.as_os_str().as_encoded_bytes()).unwrap();
+        rocks.peer = open(dir.as_ptr(), dim, memory);
+        rocks
+    }
+
+    fn symbol<F: Copy>(&self, name: &str) -> F {
+        // SAFETY: each caller gives the signature that `lru_rocksdb.cc` declares.
+        *unsafe { self.library.get::<F>(name.as_bytes()) }.unwrap()
+    }
+
+    fn call(&self, name: &str) {
+        self.symbol::<extern "C" fn(*mut c_void)>(name)(self.peer);
+    }
+}
+
+impl Side for Rocks {
+    fn pull(&mut self, keys: &[u64], values: &mut [f32]) {
+        assert_eq!(values.len(), keys.len() * (3 + self.dim));
+        let pull: extern "C" fn(*mut c_void, *const u64, usize, *mut f32) = self.symbol("peer_pull");
+        pull(self.peer, keys.as_ptr(), keys.len(), values.as_mut_ptr());
+    }
+
+    fn push(&mut self, keys: &[u64], values: &[f32]) {
+        assert_eq!(values.len(), keys.len() * (4 + self.dim));
+        let push: extern "C" fn(*mut c_void, *const u64, usize, *const f32) = self.symbol("peer_push");
+        push(self.peer, keys.as_ptr(), keys.len(), values.as_ptr());
+    }
+
+    fn commit(&mut self) {
+        self.call("peer_commit");
+    }
+
+    fn shrink(&mut self) {
+        self.call("peer_compact");
+    }
+}
+
+impl Drop for Rocks {
+    fn drop(&mut self) {
+        self.call("peer_close");
+    }
+}

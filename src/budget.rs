@@ -1,0 +1,158 @@
+//! The one memory budget of a store, and how it moves between its users.
+//!
+//! Whoever holds memory has a [`Charge`] for it. A [`Tenant`] can also give memory back. Memory
+//! flows to the tenant whose misses cost most per byte held. Short-lived buffers are not charged;
+//! an eighth of the budget is set aside for them.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::{Arc, Weak};
+
+use emberkv_api::Result;
+use parking_lot::Mutex;
+
+/// A tenant is robbed only by one this much needier, so that equals leave each other alone.
+const NEEDIER: f64 = 1.5;
+
+pub(crate) struct Budget {
+    total: usize,
+    limit: usize,
+    used: AtomicUsize,
+    /// The part of `used` that holds the filters and fences of runs.
+    run_indexes: AtomicUsize,
+    tenants: Mutex<Vec<Weak<dyn Tenant>>>,
+}
+
+pub(crate) trait Tenant: Send + Sync {
+    fn charge(&self) -> &Charge;
+
+    /// Gives back about `bytes`. The caller holds no tenant's lock.
+    fn shed(&self, bytes: usize) -> Result<()>;
+}
+
+impl Budget {
+    pub fn new(total: usize) -> Arc<Self> {
+        Arc::new(Self {
+            total,
+            limit: total - total / 8,
+            used: AtomicUsize::new(0),
+            run_indexes: AtomicUsize::new(0),
+            tenants: Mutex::default(),
+        })
+    }
+
+    pub fn total(&self) -> usize {
+        self.total
+    }
+
+    pub fn used(&self) -> usize {
+        self.used.load(Relaxed)
+    }
+
+    pub fn free(&self) -> usize {
+        self.limit.saturating_sub(self.used())
+    }
+
+    pub fn overdraft(&self) -> usize {
+        self.used().saturating_sub(self.limit)
+    }
+
+    /// What one save or import may hold in buffers. The fixed part comes out of the 48 MiB that
+    /// the process may use beyond its budget.
+    pub fn buffer_memory(&self) -> usize {
+        self.total / 16 + (12 << 20)
+    }
+
+    pub fn enrol(&self, tenant: Weak<dyn Tenant>) {
+        let mut tenants = self.tenants.lock();
+        tenants.retain(|tenant| tenant.strong_count() > 0);
+        tenants.push(tenant);
+    }
+
+    /// Charges for a run's index, unless indexes would then fill over `percent` of the budget.
+    pub fn charge_run_index(self: &Arc<Self>, bytes: usize, percent: usize) -> Option<Charge> {
+        let fits =
+            |held: usize| Some(held + bytes).filter(|&sum| sum <= self.limit / 100 * percent);
+        self.run_indexes.fetch_update(Relaxed, Relaxed, fits).ok()?;
+        let mut charge = Charge::new(self);
+        charge.run_index = true;
+        charge.set(bytes);
+        Some(charge)
+    }
+
+    /// Makes the least needy tenant pay off any overdraft, or else make way for `needy`, which has
+    /// had to evict.
+    pub fn rebalance(&self, needy: Option<&Charge>) -> Result<()> {
+        let tenants: Vec<_> = self.tenants.lock().iter().filter_map(Weak::upgrade).collect();
+        let mut holders: Vec<_> = tenants
+            .iter()
+            .filter(|tenant| tenant.charge().bytes() > 0)
+            .map(|tenant| (tenant.charge().pressure(), tenant))
+            .collect();
+        holders.sort_by(|a, b| a.0.total_cmp(&b.0));
+        if let (Some(needy), Some(&(pressure, idlest))) = (needy, holders.first()) {
+            if pressure * NEEDIER < needy.pressure() {
+                let held = idlest.charge().bytes();
+                idlest.shed(if pressure * 8.0 < needy.pressure() { held / 2 } else { held / 8 })?;
+            }
+            // Past misses fade by a fifth in the time that each tenant takes to evict once.
+            tenants.iter().for_each(|tenant| tenant.charge().fade(4 * holders.len() as u64));
+        }
+        for (_, tenant) in holders.iter().take_while(|_| self.overdraft() > 0) {
+            let held = tenant.charge().bytes();
+            tenant.shed(self.overdraft().clamp(held / 16, held / 2))?;
+        }
+        Ok(())
+    }
+}
+
+/// Memory held under a budget. Dropping it gives the memory back.
+pub(crate) struct Charge {
+    budget: Arc<Budget>,
+    bytes: AtomicUsize,
+    /// What the holder's recent misses cost, in nanoseconds.
+    missed: AtomicU64,
+    run_index: bool,
+}
+
+impl Charge {
+    pub fn new(budget: &Arc<Budget>) -> Self {
+        let (bytes, missed) = Default::default();
+        Self { budget: Arc::clone(budget), bytes, missed, run_index: false }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes.load(Relaxed)
+    }
+
+    /// Records what is held now, even if that overdraws the budget.
+    pub fn set(&self, bytes: usize) {
+        let before = self.bytes.swap(bytes, Relaxed);
+        if before != bytes {
+            self.budget.used.fetch_add(bytes.wrapping_sub(before), Relaxed);
+        }
+    }
+
+    pub fn record_misses(&self, nanoseconds: u64) {
+        self.missed.fetch_add(nanoseconds, Relaxed);
+    }
+
+    fn pressure(&self) -> f64 {
+        self.missed.load(Relaxed) as f64 / self.bytes().max(1) as f64
+    }
+
+    fn fade(&self, one_part_in: u64) {
+        let _ = self
+            .missed
+            .fetch_update(Relaxed, Relaxed, |cost| Some(cost - cost.div_ceil(one_part_in)));
+    }
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        if self.run_index {
+            self.budget.run_indexes.fetch_sub(self.bytes(), Relaxed);
+        }
+        self.set(0);
+    }
+}

@@ -1,0 +1,253 @@
+//! Finds many hashes at once in a stack of runs.
+//!
+//! Each step runs over all the hashes before the next begins, so cache misses overlap, each page
+//! is read once, and reads that have to go to the disk are issued together.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use emberkv_api::Result;
+
+use super::group::{Page, Probe};
+use super::record::{Record, SLACK, Shape};
+use super::run::Run;
+
+/// The share of the budget, in percent, up to which a stack's oldest run may load its index.
+/// Younger runs are asked more often for their size, so they may go further.
+const OLDEST_INDEX_SHARE: usize = 50;
+const YOUNG_INDEX_SHARE: usize = 65;
+/// Pages this close share a read, because a system call costs more than copying the gap.
+const READ_GAP: u64 = 1 << 10;
+const LONGEST_READ: u64 = 64 << 10;
+/// One read in so many checks whether the run is in the OS cache.
+const CACHE_CHECK_INTERVAL: usize = 16;
+
+#[derive(Clone, Copy)]
+struct Wanted {
+    hash: u64,
+    probe: Probe,
+    /// The caller's number for the hash, or [`FOUND`].
+    tag: u32,
+}
+
+const FOUND: u32 = u32::MAX;
+
+/// The hashes to look for, and buffers that last from one lookup to the next.
+#[derive(Default)]
+pub(crate) struct Lookup {
+    wanted: Vec<Wanted>,
+    /// For each hash that passed a filter: its place in `wanted`, its group and a guess of a page.
+    passed: Vec<[u32; 3]>,
+    pages: Vec<(u32, Page)>,
+    /// Each read's bytes in the file, and where its entries in `pages` end.
+    reads: Vec<(Range<u64>, usize)>,
+    buffer: Vec<u8>,
+}
+
+impl Lookup {
+    pub fn clear(&mut self) {
+        self.wanted.clear();
+    }
+
+    /// Adds a hash above all the earlier ones.
+    #[inline(always)]
+    pub fn want(&mut self, hash: u64, tag: u32) {
+        self.wanted.push(Wanted { hash, probe: Probe::new(hash), tag });
+    }
+
+    /// The hash and tag of each that no run has a record of.
+    pub fn not_found(&self) -> impl Iterator<Item = (u64, u32)> {
+        self.wanted.iter().map(|wanted| (wanted.hash, wanted.tag))
+    }
+
+    /// Gives `found` the tag and newest record, which may be a tombstone, of each wanted hash.
+    #[inline(always)]
+    pub fn search(
+        &mut self,
+        runs: &[Arc<Run>],
+        shape: &Shape,
+        mut found: impl FnMut(u32, Record<'_>),
+    ) -> Result<()> {
+        for (age, run) in runs.iter().enumerate() {
+            if self.wanted.is_empty() {
+                break;
+            }
+            let share = if age + 1 == runs.len() { OLDEST_INDEX_SHARE } else { YOUNG_INDEX_SHARE };
+            self.pages.clear();
+            match run.resident_index(share)? {
+                Some(index) => self.locate_in_memory(run, index),
+                None => self.locate_on_disk(run)?,
+            }
+            if self.read_pages(run, shape, &mut found)? > 0 {
+                self.wanted.retain(|wanted| wanted.tag != FOUND);
+            }
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn locate_in_memory(&mut self, run: &Run, index: &[u8]) {
+        self.passed.resize(self.wanted.len(), [0; 3]);
+        let (mut group_at, mut count) = (0, 0);
+        for (at, wanted) in self.wanted.iter().enumerate() {
+            group_at = group_of(run, wanted.hash, group_at);
+            let group = &run.groups[group_at];
+            self.passed[count] = [at as u32, group_at as u32, 0];
+            count +=
+                usize::from(group.may_hold(&index[group.index_before as usize..], &wanted.probe));
+        }
+        for [at, group_at, guess] in &mut self.passed[..count] {
+            let (group, hash) = (&run.groups[*group_at as usize], self.wanted[*at as usize].hash);
+            let end = end_hash(run, *group_at as usize);
+            *guess = group.guess_page(&index[group.index_before as usize..], hash, end) as u32;
+        }
+        self.pages.extend(self.passed[..count].iter().map(|&[at, group_at, guess]| {
+            let (group, hash) = (&run.groups[group_at as usize], self.wanted[at as usize].hash);
+            (at, group.page(&index[group.index_before as usize..], hash, guess as usize))
+        }));
+    }
+
+    fn locate_on_disk(&mut self, run: &Run) -> Result<()> {
+        let (mut group_at, mut loaded) = (0, None);
+        for (at, wanted) in self.wanted.iter().enumerate() {
+            group_at = group_of(run, wanted.hash, group_at);
+            let group = &run.groups[group_at];
+            let index = at_least(&mut self.buffer, group.index_bytes());
+            if loaded.replace(group_at) != Some(group_at) {
+                run.read_index(group, index)?;
+            }
+            if group.may_hold(index, &wanted.probe) {
+                let guess = group.guess_page(index, wanted.hash, end_hash(run, group_at));
+                self.pages.push((at as u32, group.page(index, wanted.hash, guess)));
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns how many hashes it found.
+    #[inline(always)]
+    fn read_pages(
+        &mut self,
+        run: &Run,
+        shape: &Shape,
+        found: &mut impl FnMut(u32, Record<'_>),
+    ) -> Result<usize> {
+        self.plan_reads();
+        let (mut start, mut count, mut announced) = (0, 0, false);
+        for (number, (range, end)) in self.reads.iter().enumerate() {
+            let len = (range.end - range.start) as usize;
+            let buffer = at_least(&mut self.buffer, len + SLACK);
+            let check = !announced && number % CACHE_CHECK_INTERVAL == 0;
+            if !(check && os_cache::try_read(run, &mut buffer[..len], range.start)) {
+                if check {
+                    self.reads[number..]
+                        .iter()
+                        .for_each(|(range, _)| os_cache::announce(run, range));
+                    announced = true;
+                }
+                run.read(&mut buffer[..len], range.start)?;
+            }
+            for in_page in self.pages[start..*end].chunk_by(|a, b| a.1.offset == b.1.offset) {
+                let page = &in_page[0].1;
+                let bytes = &buffer[(page.offset - range.start) as usize..];
+                let (records_end, mut at) = (run.check_page(page, bytes)?, 0);
+                let malformed = || run.damaged("page", page.offset);
+                let mut record =
+                    shape.read(bytes, &mut at, page.first_hash).ok_or_else(malformed)?;
+                for &(wanted, _) in in_page {
+                    let wanted = &mut self.wanted[wanted as usize];
+                    while record.hash < wanted.hash && at < records_end {
+                        record = shape.read(bytes, &mut at, record.hash).ok_or_else(malformed)?;
+                    }
+                    if record.hash == wanted.hash {
+                        found(std::mem::replace(&mut wanted.tag, FOUND), record);
+                        count += 1;
+                    }
+                }
+            }
+            start = *end;
+        }
+        Ok(count)
+    }
+
+    fn plan_reads(&mut self) {
+        self.reads.clear();
+        for (at, (_, page)) in self.pages.iter().enumerate() {
+            let page_end = page.offset + u64::from(page.bytes);
+            match self.reads.last_mut() {
+                Some((range, end))
+                    if page_end == range.end
+                        || page.offset <= range.end + READ_GAP
+                            && page_end <= range.start + LONGEST_READ =>
+                {
+                    (range.end, *end) = (page_end, at + 1);
+                }
+                _ => self.reads.push((page.offset..page_end, at + 1)),
+            }
+        }
+    }
+}
+
+/// The group that could hold `hash`, which is `from` or a later one.
+#[inline(always)]
+fn group_of(run: &Run, hash: u64, from: usize) -> usize {
+    let reached = |at: usize| run.groups.get(at).is_some_and(|group| group.first_hash <= hash);
+    let (mut at, mut stride) = (from, 4);
+    while reached(at + stride) {
+        at += stride;
+        stride *= 2;
+    }
+    while stride > 1 {
+        stride /= 2;
+        at += usize::from(reached(at + stride)) * stride;
+    }
+    at
+}
+
+/// Where a group's hashes end. The last group is taken to reach to the end of its shard.
+#[inline(always)]
+fn end_hash(run: &Run, group: usize) -> u64 {
+    let shard_end = run.groups[group].first_hash | u64::MAX >> super::SHARD_BITS;
+    run.groups.get(group + 1).map_or(shard_end, |next| next.first_hash)
+}
+
+#[inline(always)]
+fn at_least(buffer: &mut Vec<u8>, len: usize) -> &mut [u8] {
+    if buffer.len() < len {
+        buffer.resize(len, 0);
+    }
+    &mut buffer[..len]
+}
+
+#[cfg(target_os = "linux")]
+mod os_cache {
+    use std::io::IoSliceMut;
+    use std::ops::Range;
+
+    use rustix::fs::{Advice, fadvise};
+    use rustix::io::{ReadWriteFlags, preadv2};
+
+    use super::Run;
+
+    /// Fills `into` if that takes no wait for the disk.
+    pub fn try_read(run: &Run, into: &mut [u8], offset: u64) -> bool {
+        let len = into.len();
+        preadv2(&run.file.file, &mut [IoSliceMut::new(into)], offset, ReadWriteFlags::NOWAIT)
+            == Ok(len)
+    }
+
+    /// Has the system start on a read that is about to be made.
+    pub fn announce(run: &Run, range: &Range<u64>) {
+        let len = (range.end - range.start).try_into().ok();
+        let _ = fadvise(&run.file.file, range.start, len, Advice::WillNeed);
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+mod os_cache {
+    pub fn try_read(_: &super::Run, _: &mut [u8], _: u64) -> bool {
+        false
+    }
+
+    pub fn announce(_: &super::Run, _: &std::ops::Range<u64>) {}
+}

@@ -1,0 +1,146 @@
+//! A list of runs, newest first, and the policy that keeps it short.
+
+use std::ops::{Deref, Range};
+use std::sync::Arc;
+
+use emberkv_api::Result;
+
+use super::files::Files;
+use super::merge::Merge;
+use super::record::{Shape, TOMBSTONE};
+use super::run::{Run, RunRecord};
+use super::writer::RunWriter;
+
+/// So many neighbours of like size merge into one.
+const FAN_IN: usize = 6;
+/// From this many runs on, the smallest neighbours merge whatever their sizes.
+const MANY_RUNS: usize = 16;
+/// From this many runs on, writers do the merging themselves.
+const TOO_MANY_RUNS: usize = 24;
+/// Records per 100 live rows at which everything is merged, and at which writers have to help.
+const WASTEFUL: u64 = 150;
+const TOO_WASTEFUL: u64 = 300;
+
+#[derive(Clone, Default)]
+pub(crate) struct Stack(Vec<Arc<Run>>);
+
+impl Deref for Stack {
+    type Target = [Arc<Run>];
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+impl FromIterator<Arc<Run>> for Stack {
+    fn from_iter<I: IntoIterator<Item = Arc<Run>>>(runs: I) -> Self {
+        Self(runs.into_iter().collect())
+    }
+}
+
+impl Stack {
+    pub fn catalogued(&self) -> Vec<RunRecord> {
+        self.iter().map(|run| run.record).collect()
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.iter().map(|run| run.record.bytes).sum()
+    }
+
+    pub fn records(&self) -> u64 {
+        self.iter().map(|run| run.records).sum()
+    }
+
+    pub fn push(&mut self, newest: Option<Arc<Run>>) {
+        self.0.splice(..0, newest);
+    }
+
+    /// Puts `merged` in the place of `inputs`, over which newer runs may have been pushed.
+    pub fn replace(&mut self, inputs: &[Arc<Run>], merged: Option<Arc<Run>>) {
+        let start = self.iter().position(|run| Arc::ptr_eq(run, &inputs[0]));
+        let start = start.expect("only the holder of the merge lock removes runs");
+        self.0.splice(start..start + inputs.len(), merged);
+    }
+
+    fn wastes(&self, live: Option<u64>, percent: u64) -> bool {
+        self.len() > 1 && live.is_some_and(|live| self.records() * 100 > live * percent)
+    }
+
+    /// Whether merging has fallen so far behind that writers should wait for it.
+    pub fn is_behind(&self, live: Option<u64>) -> bool {
+        self.len() >= TOO_MANY_RUNS || self.len() >= FAN_IN && self.wastes(live, TOO_WASTEFUL)
+    }
+
+    /// The runs to merge next, given the number of `live` rows if that is known.
+    pub fn due(&self, live: Option<u64>) -> Option<Range<usize>> {
+        if self.wastes(live, WASTEFUL) {
+            return Some(0..self.len());
+        }
+        neighbours(&self.iter().map(|run| run.records).collect::<Vec<_>>())
+    }
+}
+
+fn neighbours(sizes: &[u64]) -> Option<Range<usize>> {
+    let alike = |start: usize| {
+        let like_first = sizes[start..].iter().take_while(|&&size| size <= 2 * sizes[start]);
+        start..start + like_first.count()
+    };
+    let windows = (0..=sizes.len().checked_sub(FAN_IN)?).map(|start| start..start + FAN_IN);
+    let smallest = windows.min_by_key(|window| sizes[window.clone()].iter().sum::<u64>());
+    // A large run is not rewritten just to take in a few small ones under it.
+    let worthwhile = |range: &Range<usize>| {
+        range.len() >= FAN_IN && sizes[range.clone()].iter().sum::<u64>() >= 2 * sizes[range.start]
+    };
+    (0..sizes.len()).map(alike).find(worthwhile).or(smallest.filter(|_| sizes.len() >= MANY_RUNS))
+}
+
+/// Merges `inputs` into one run. `carry_on` is asked now and then, and can stop it with an error.
+pub(crate) fn merge_runs(
+    inputs: &[Arc<Run>],
+    keep_tombstones: bool,
+    files: &Arc<Files>,
+    shape: &Shape,
+    carry_on: &dyn Fn() -> Result<()>,
+) -> Result<Option<Arc<Run>>> {
+    let (mut merge, mut writer) = (Merge::new(inputs, shape)?, RunWriter::new(Some(files), shape));
+    crate::simd::dispatch(
+        #[inline(always)]
+        || {
+            for count in 1u64.. {
+                let Some(record) = merge.next()? else { break };
+                if keep_tombstones || record.kind != TOMBSTONE {
+                    writer.copy(record)?;
+                }
+                if count % (1 << 14) == 0 {
+                    carry_on()?;
+                }
+            }
+            Ok(writer.finish()?.0)
+        },
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_history_of_flushes_leaves_few_runs_and_rewrites_little() {
+        let histories: [fn(u64) -> u64; 4] =
+            [|_| 1000, |n| 1 + n * n % 997, |n| 5000 - n, |n| if n % 2 == 0 { 1 } else { 100_000 }];
+        for flush_size in histories {
+            let (mut sizes, mut flushed, mut merged) = (Vec::new(), 0, 0);
+            for n in 0..4000 {
+                sizes.insert(0, flush_size(n));
+                flushed += sizes[0];
+                while let Some(range) = neighbours(&sizes) {
+                    let sum: u64 = sizes[range.clone()].iter().sum();
+                    sizes.splice(range, [sum]);
+                    merged += sum;
+                }
+                assert!(sizes.len() < MANY_RUNS);
+            }
+            assert!(merged < 8 * flushed, "{merged} rewritten for {flushed}");
+        }
+    }
+}

@@ -1,0 +1,170 @@
+//! Writes a run from records that arrive in order of hash.
+
+use std::io::Write;
+use std::sync::Arc;
+
+use emberkv_api::{AtPath, Result};
+
+use super::envelope;
+use super::files::{Files, StoredFile};
+use super::group::{Block, Fence, Group, build_filter};
+use super::record::{Record, Shape, TOMBSTONE};
+use super::run::{MAGIC, Run, RunRecord, page_crc};
+
+/// A page ends with the record that takes it to this size. A miss reads and checks one page, and
+/// each page costs 12 bytes of memory.
+const PAGE_BYTES: usize = 768;
+const GROUP_BYTES: usize = 64 << 10;
+const WRITE_BYTES: usize = 256 << 10;
+
+pub(crate) struct RunWriter<'a> {
+    /// `None` in a dry run, which only counts bytes.
+    files: Option<&'a Arc<Files>>,
+    shape: &'a Shape,
+    file: Option<StoredFile>,
+    nonce: u32,
+    /// The bytes before those in `buffer`.
+    written: u64,
+    buffer: Vec<u8>,
+    group_start: usize,
+    page_start: usize,
+    /// The length of `buffer` at which the next record starts a page.
+    page_limit: usize,
+    previous: u64,
+    records: u64,
+    hashes: Vec<u64>,
+    fences: Vec<Fence>,
+    filter: Vec<Block>,
+    groups: Vec<Group>,
+}
+
+impl<'a> RunWriter<'a> {
+    pub fn new(files: Option<&'a Arc<Files>>, shape: &'a Shape) -> Self {
+        let buffer = envelope::header(MAGIC);
+        Self {
+            files,
+            shape,
+            file: None,
+            nonce: fastrand::u32(..),
+            written: 0,
+            group_start: buffer.len(),
+            page_start: buffer.len(),
+            page_limit: 0,
+            buffer,
+            previous: 0,
+            records: 0,
+            hashes: Vec::new(),
+            fences: Vec::new(),
+            filter: Vec::new(),
+            groups: Vec::new(),
+        }
+    }
+
+    #[inline(always)]
+    pub fn copy(&mut self, record: Record<'_>) -> Result<()> {
+        self.begin(record.hash, record.kind)?;
+        self.buffer.extend_from_slice(record.body);
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub fn row(&mut self, hash: u64, kind: usize, row: &[f32]) -> Result<()> {
+        self.begin(hash, kind)?;
+        self.shape.pack(row, &mut self.buffer);
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub fn tombstone(&mut self, hash: u64) -> Result<()> {
+        self.begin(hash, TOMBSTONE)
+    }
+
+    #[inline(always)]
+    fn begin(&mut self, hash: u64, kind: usize) -> Result<()> {
+        assert!(hash > self.previous || self.records == 0, "records arrive in order of hash");
+        if self.buffer.len() >= self.page_limit {
+            self.start_page(hash)?;
+        }
+        Shape::begin(kind, hash - self.previous, &mut self.buffer);
+        self.previous = hash;
+        self.records += 1;
+        self.hashes.push(hash);
+        Ok(())
+    }
+
+    fn start_page(&mut self, first_hash: u64) -> Result<()> {
+        self.end_page();
+        if self.buffer.len() - self.group_start >= GROUP_BYTES {
+            self.end_group();
+            if self.buffer.len() >= WRITE_BYTES {
+                self.write()?;
+            }
+            self.group_start = self.buffer.len();
+        }
+        self.fences.push(Fence { first_hash, end: 0 });
+        self.previous = first_hash;
+        self.page_start = self.buffer.len();
+        self.page_limit = self.page_start + PAGE_BYTES;
+        Ok(())
+    }
+
+    fn end_page(&mut self) {
+        if let Some(fence) = self.fences.last_mut() {
+            let offset = self.written + self.page_start as u64;
+            let crc = page_crc(self.nonce, offset, &self.buffer[self.page_start..]);
+            self.buffer.extend_from_slice(&crc.to_le_bytes());
+            fence.end = (self.buffer.len() - self.group_start) as u32;
+        }
+    }
+
+    fn end_group(&mut self) {
+        crate::simd::dispatch(
+            #[inline(always)]
+            || build_filter(&self.hashes, &mut self.filter),
+        );
+        let index_start = self.buffer.len();
+        self.buffer.extend_from_slice(bytemuck::cast_slice(&self.fences));
+        self.buffer.extend_from_slice(bytemuck::cast_slice(&self.filter));
+        self.groups.push(Group {
+            first_hash: self.hashes[0],
+            offset: self.written + self.group_start as u64,
+            index_before: self.groups.last().map_or(0, |last| last.index_range().end as u64),
+            data_bytes: (index_start - self.group_start) as u32,
+            index_crc: crc32fast::hash(&self.buffer[index_start..]),
+            pages: self.fences.len() as u32,
+            blocks: self.filter.len() as u32,
+        });
+        self.hashes.clear();
+        self.fences.clear();
+    }
+
+    fn write(&mut self) -> Result<()> {
+        if let Some(files) = self.files {
+            let stored = match &mut self.file {
+                Some(stored) => stored,
+                none => none.insert(files.create()?),
+            };
+            stored.file.write_all(&self.buffer).at(&stored.path)?;
+        }
+        self.written += self.buffer.len() as u64;
+        self.buffer.clear();
+        Ok(())
+    }
+
+    /// The run, unless it is empty or dry, and its size. The file is not yet synced.
+    pub fn finish(mut self) -> Result<(Option<Arc<Run>>, u64)> {
+        if self.records == 0 {
+            return Ok((None, 0));
+        }
+        self.end_page();
+        self.end_group();
+        self.buffer.extend(Run::trailer(self.records, self.nonce, &self.groups));
+        self.write()?;
+        self.groups.shrink_to_fit();
+        let run = self.file.map(|file| {
+            let record = RunRecord { id: file.id, bytes: self.written, nonce: self.nonce };
+            Arc::new(Run::new(file, record, self.records, self.groups))
+        });
+        Ok((run, self.written))
+    }
+}

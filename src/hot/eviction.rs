@@ -1,0 +1,165 @@
+//! Choosing what leaves the hot tier, and packing what stays.
+//!
+//! An entry's score is its decayed hits × the cost of a miss ÷ its bytes. Hits take 16 values and
+//! kinds a few, so a histogram gives the exact cut-off without sorting or sampling. The lowest
+//! third goes at once: the dirty ones make one sorted run, and the index is rebuilt in one sweep.
+
+use super::index::{ENTRY_BYTES, MOST_HITS};
+use super::{Entry, Handle, Hot, KINDS, Sizes};
+
+/// What it costs to fetch a row again, in nanoseconds: a page read from the OS cache.
+const ROW_MISS_COST: u64 = 500;
+/// What it costs to learn again that a key has no row: a probe of each run's filter.
+const ABSENT_MISS_COST: u64 = 50;
+/// Hit counters halve once in so many evictions, which is about one turnover of the tier.
+const EVICTIONS_PER_DECAY: u64 = 4;
+
+const CELLS: usize = KINDS * (MOST_HITS as usize + 1);
+const ALL: u32 = 1 << 16;
+
+fn cell(entry: &Entry) -> usize {
+    (entry.hits as usize * KINDS + entry.handle.kind()) % CELLS
+}
+
+/// A decision on which entries go. It holds until the hot tier next changes.
+pub(crate) struct Eviction {
+    /// For each kind and hit count, the share of [`ALL`] that goes.
+    shares: [u32; CELLS],
+    /// Makes the share a different set of keys each time.
+    multiplier: u64,
+    bytes: usize,
+    room: usize,
+}
+
+impl Eviction {
+    #[inline(always)]
+    pub fn takes(&self, entry: &Entry) -> bool {
+        ((entry.hash.wrapping_mul(self.multiplier) >> 48) as u32) < self.shares[cell(entry)]
+    }
+}
+
+impl Hot {
+    /// What `rows` fetched rows and `absent` fruitless lookups cost, in nanoseconds.
+    pub fn miss_cost(rows: usize, absent: usize) -> u64 {
+        rows as u64 * ROW_MISS_COST + absent as u64 * ABSENT_MISS_COST
+    }
+
+    /// Plans to live in `bytes`, a third of them free, with room for `room` more keys.
+    pub fn plan_eviction(&self, bytes: usize, room: usize) -> Eviction {
+        let mut counts = [0usize; CELLS];
+        self.index.for_each(|entry| counts[cell(&entry)] += 1);
+        let size = |cell: usize| ENTRY_BYTES + self.slabs[cell % KINDS].row_bytes();
+        let score = |cell: usize| {
+            let cost = if cell.is_multiple_of(KINDS) { ABSENT_MISS_COST } else { ROW_MISS_COST };
+            (2 * (cell / KINDS) as u64 + 1) * (cost << 20) / size(cell) as u64
+        };
+        let mut cells: Vec<_> = (0..CELLS).filter(|&cell| counts[cell] > 0).collect();
+        cells.sort_by_key(|&cell| std::cmp::Reverse(score(cell)));
+
+        let headroom = self.bytes_of(self.with_room(Sizes::default(), room));
+        let mut left =
+            bytes.saturating_sub(headroom).min(self.bytes_of(self.lens()) * 9 / 8) * 2 / 3;
+        let mut shares = [ALL; CELLS];
+        for cell in cells {
+            let held = counts[cell] * size(cell);
+            shares[cell] =
+                ((held.saturating_sub(left) as f64 / held as f64) * f64::from(ALL)) as u32;
+            left = left.saturating_sub(held);
+        }
+        let multiplier = (2 * self.evictions + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        Eviction { shares, multiplier, bytes, room }
+    }
+
+    /// Drops the entries that `eviction` takes, dirty or not.
+    pub fn evict(&mut self, eviction: &Eviction) {
+        let mut survivors = Sizes::default();
+        let mut kept: [Vec<u64>; KINDS] =
+            std::array::from_fn(|kind| vec![0; self.slabs[kind].capacity() / 64 + 1]);
+        self.index.for_each(|entry| {
+            let (kind, slot, stays) =
+                (entry.handle.kind(), entry.handle.slot(), !eviction.takes(&entry));
+            survivors[kind] += usize::from(stays);
+            kept[kind][slot / 64] |= u64::from(stays) << (slot % 64);
+        });
+        survivors[0] = survivors.iter().sum();
+        let capacities = self.next_capacities(survivors, eviction);
+
+        // A survivor beyond the new end of its slab moves into the next hole before it.
+        let mut next_word = [0; KINDS];
+        self.index.retain(capacities[0], |entry| {
+            if eviction.takes(entry) {
+                return false;
+            }
+            let (kind, slot) = (entry.handle.kind(), entry.handle.slot());
+            if kind != 0 && slot >= survivors[kind] {
+                let (words, word) = (&mut kept[kind], &mut next_word[kind]);
+                while words[*word] == u64::MAX {
+                    *word += 1;
+                }
+                let hole = *word * 64 + words[*word].trailing_ones() as usize;
+                words[*word] |= 1 << (hole % 64);
+                self.slabs[kind].copy(slot, hole);
+                entry.handle = Handle::new(kind, hole).dirty(entry.handle.is_dirty());
+            }
+            true
+        });
+        for kind in 1..KINDS {
+            self.slabs[kind].packed(survivors[kind]);
+            self.slabs[kind].resize(capacities[kind]);
+        }
+        self.survivors = survivors;
+        self.evictions += 1;
+        if self.evictions.is_multiple_of(EVICTIONS_PER_DECAY) {
+            self.index.decay();
+        }
+    }
+
+    /// Shares out the free bytes as the index and the slabs have lately been filling.
+    fn next_capacities(&self, survivors: Sizes, eviction: &Eviction) -> Sizes {
+        let (lens, held) = (self.lens(), self.capacities());
+        let needed = self.with_room(survivors, eviction.room);
+        let inflow: Sizes =
+            std::array::from_fn(|kind| lens[kind].saturating_sub(self.survivors[kind]));
+        let free = eviction.bytes.saturating_sub(self.bytes_of(needed));
+        let scale = free as f64 / self.bytes_of(inflow).max(1) as f64;
+        let planned: Sizes = std::array::from_fn(|kind| {
+            (needed[kind] + (inflow[kind] as f64 * scale) as usize)
+                .min(Handle::SLOTS / 2)
+                .max(needed[kind])
+        });
+        // Resizing copies, so a near miss is left alone.
+        let near = |kind: usize| {
+            held[kind] >= needed[kind]
+                && planned[kind].abs_diff(held[kind]) * self.unit_bytes(kind) <= eviction.bytes / 32
+        };
+        if self.bytes() <= eviction.bytes && (0..KINDS).all(near) { held } else { planned }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_entries_with_the_fewest_hits_per_byte_go() {
+        let mut hot = Hot::new(&[4, 60]);
+        hot.grow(3000);
+        // Small rows with few hits are worth more than large ones with a few more.
+        let groups = [(1, 2), (2, 3), (2, 15)];
+        for n in 0..3000u64 {
+            let (kind, hits) = groups[n as usize % 3];
+            let handle = hot.take(kind);
+            hot.row_mut(handle).fill(n as f32);
+            hot.index.insert(Entry { hash: n.wrapping_mul(0x2545_f491_4f6c_dd1d), handle, hits });
+        }
+        hot.evict(&hot.plan_eviction(hot.bytes_of(hot.lens()), 0));
+
+        let mut left = [0; 3];
+        hot.index.for_each(|entry| {
+            let n = hot.row(entry.handle)[3] as u64;
+            assert_eq!(entry.hash, n.wrapping_mul(0x2545_f491_4f6c_dd1d));
+            left[n as usize % 3] += 1;
+        });
+        assert!(matches!(left, [1000, 200..400, 1000]), "{left:?}");
+    }
+}

@@ -1,0 +1,90 @@
+//! Spreads numbered jobs over threads. The calling thread always takes part.
+
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use emberkv_api::{Error, Result};
+use parking_lot::Mutex;
+
+/// Jobs that any number of threads take from in turn, until all are done or one has failed.
+struct Queue<I> {
+    jobs: Mutex<I>,
+    failure: Mutex<Option<Error>>,
+}
+
+impl<I: Iterator> Queue<I> {
+    fn new(jobs: I) -> Self {
+        Self { jobs: Mutex::new(jobs), failure: Mutex::new(None) }
+    }
+
+    fn work(&self, run: impl Fn(I::Item) -> Result<()>) {
+        while self.failure.lock().is_none() {
+            let Some(job) = self.jobs.lock().next() else { break };
+            if let Err(error) = run(job) {
+                self.failure.lock().get_or_insert(error);
+            }
+        }
+    }
+
+    fn outcome(self) -> Result<()> {
+        self.failure.into_inner().map_or(Ok(()), Err)
+    }
+}
+
+/// Runs long jobs on threads of their own, and returns their results in order.
+pub(crate) fn map<J: Sync, T: Send>(
+    threads: usize,
+    jobs: &[J],
+    run: impl Fn(&J) -> Result<T> + Sync,
+) -> Result<Vec<T>> {
+    let mut results: Vec<_> = jobs.iter().map(|_| None).collect();
+    let queue = Queue::new(jobs.iter().zip(&mut results));
+    let work = || queue.work(|(job, result)| run(job).map(|value| *result = Some(value)));
+    std::thread::scope(|scope| {
+        for _ in 1..threads.min(jobs.len()) {
+            scope.spawn(work);
+        }
+        work();
+    });
+    queue.outcome()?;
+    Ok(results.into_iter().flatten().collect())
+}
+
+/// Threads that stand by to help with batches, which are too short to start a thread for.
+pub(crate) struct Helpers {
+    pool: Option<rayon::ThreadPool>,
+    /// The threads at work on batches, callers included.
+    busy: AtomicUsize,
+}
+
+impl Helpers {
+    /// Helpers that bring one caller up to `threads`.
+    pub fn new(threads: usize) -> Result<Self> {
+        let builder = rayon::ThreadPoolBuilder::new().thread_name(|n| format!("emberkv-{n}"));
+        let pool = (threads > 1).then(|| builder.num_threads(threads - 1).build()).transpose();
+        let refused = |cause| Error::bad_input(format!("cannot start {threads} threads: {cause}"));
+        Ok(Self { pool: pool.map_err(refused)?, busy: AtomicUsize::new(0) })
+    }
+
+    /// Runs `jobs` with up to `wanted` helpers, fewer if other callers are using the cores.
+    pub fn run<J: Send>(
+        &self,
+        wanted: usize,
+        jobs: impl Iterator<Item = J> + Send,
+        run: impl Fn(J) -> Result<()> + Sync,
+    ) -> Result<()> {
+        let Some(pool) = self.pool.as_ref().filter(|_| wanted > 0) else {
+            return jobs.into_iter().try_for_each(run);
+        };
+        let helpers =
+            wanted.min(pool.current_num_threads().saturating_sub(self.busy.load(Relaxed)));
+        let queue = Queue::new(jobs);
+        self.busy.fetch_add(1 + helpers, Relaxed);
+        pool.in_place_scope(|scope| {
+            (0..helpers).for_each(|_| scope.spawn(|_| queue.work(&run)));
+            queue.work(&run);
+        });
+        self.busy.fetch_sub(1 + helpers, Relaxed);
+        queue.outcome()
+    }
+}

@@ -1,0 +1,104 @@
+//! Passes: reading a table through to shrink it, save it or reclaim its space.
+
+mod driver;
+mod manifest;
+mod staging;
+mod sweep;
+
+use std::path::PathBuf;
+
+pub(crate) use driver::{advanced, run};
+use serde::Serialize;
+pub(crate) use staging::Intent;
+
+/// Told, from any thread, how many records a job has read and how many there are.
+pub(crate) type Progress<'a> = dyn Fn(u64, u64) + Sync + 'a;
+
+/// What a pass is to do. With neither a shrink nor a save it only reclaims space.
+///
+/// `S` is the accessor's kind of save. All of a pass takes effect, or none of it.
+#[must_use]
+pub struct Pass<'a, S> {
+    day: Option<(u32, bool)>,
+    shrink: bool,
+    save: Option<(S, PathBuf)>,
+    format: Option<String>,
+    servers: u32,
+    dry_run: bool,
+    progress: Option<&'a Progress<'a>>,
+}
+
+impl<S> Default for Pass<'_, S> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<'a, S> Pass<'a, S> {
+    /// A pass that only reclaims space.
+    pub fn new() -> Self {
+        let (day, save, format, progress) = (None, None, None, None);
+        Self { day, shrink: false, save, format, servers: 1, dry_run: false, progress }
+    }
+
+    /// Sets the table's day first, as [`RowTable::set_day`](crate::RowTable::set_day) does.
+    pub fn day(self, day: u32) -> Self {
+        Self { day: Some((day, false)), ..self }
+    }
+
+    /// Sets the table's day first, even if that expires every row.
+    pub fn force_day(self, day: u32) -> Self {
+        Self { day: Some((day, true)), ..self }
+    }
+
+    /// Drops the values that the accessor no longer wants. This comes before any save.
+    pub fn shrink(self) -> Self {
+        Self { shrink: true, ..self }
+    }
+
+    /// Saves to the directory `to`, in whose name `{n}` stands for the number of the save.
+    ///
+    /// The directory must be new or empty, or hold an earlier save of this table that is not a
+    /// delta. That save stays whole until this one is.
+    pub fn save(self, kind: S, to: impl Into<PathBuf>) -> Self {
+        Self { save: Some((kind, to.into())), ..self }
+    }
+
+    /// Saves in one of the accessor's other formats.
+    pub fn format(self, format: impl Into<String>) -> Self {
+        Self { format: Some(format.into()), ..self }
+    }
+
+    /// Lays the save's files out for so many servers.
+    pub fn servers(self, servers: u32) -> Self {
+        Self { servers, ..self }
+    }
+
+    /// Reports what the pass would do, and changes nothing.
+    pub fn dry_run(self) -> Self {
+        Self { dry_run: true, ..self }
+    }
+
+    /// Calls `report` now and then, from any thread, with the work done and the work in all.
+    pub fn progress(self, report: &'a (dyn Fn(u64, u64) + Sync)) -> Self {
+        Self { progress: Some(report), ..self }
+    }
+}
+
+/// What a pass did.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Report {
+    /// The rows that the table has afterwards.
+    pub kept: u64,
+    /// The rows that the shrink deleted.
+    pub dropped: u64,
+    /// The rows that the save holds.
+    pub saved: u64,
+    /// The table's size on disk before the pass.
+    pub bytes_before: u64,
+    /// The table's size on disk after it.
+    pub bytes_after: u64,
+    /// Where the save is.
+    pub saved_to: Option<PathBuf>,
+}

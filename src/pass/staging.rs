@@ -1,0 +1,203 @@
+//! Getting a save to its target without harming what is there.
+//!
+//! The save is built beside the target and synced. The store commits its intent, one rename
+//! publishes the save, and the store commits the table's change. After a crash, the manifest at
+//! the target tells whether the rename happened.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use emberkv_api::{AtPath, Error, Result, Role};
+use rustix::fs::{CWD, RenameFlags, renameat_with};
+use serde::{Deserialize, Serialize};
+use walkdir::WalkDir;
+
+use super::manifest::{Digest, Id, MANIFEST, Manifest};
+use crate::cold::files::{create_dir_durably, sync};
+use crate::parallel;
+use crate::rows::{Image, Meta, Table};
+use crate::store::{SYNC_THREADS, Shared};
+
+/// Files that tools scatter, and that nobody minds losing.
+const LITTER: [&str; 3] = [".DS_Store", "_SUCCESS", "Thumbs.db"];
+
+/// Where a save is to go.
+pub(super) struct Target {
+    /// As the caller wrote it, with the save's number filled in.
+    pub named: PathBuf,
+    path: PathBuf,
+    role: Role,
+    table: Id,
+    last_delta: Option<Id>,
+}
+
+impl Target {
+    pub fn new(pattern: &Path, role: Role, meta: &Meta, store: &Path) -> Result<Self> {
+        let refuse =
+            |cause| Error::bad_input(format!("cannot save to {}: {cause}", pattern.display()));
+        let pattern = pattern.to_str().filter(|text| !text.is_empty());
+        let pattern = pattern.ok_or_else(|| refuse("the path is empty or not UTF-8"))?;
+        let named = PathBuf::from(pattern.replace("{n}", &(meta.saves + 1).to_string()));
+        let full = std::path::absolute(&named).at(&named)?;
+        let existing = full.ancestors().find(|dir| dir.exists()).unwrap_or(&full);
+        let mut path = existing.canonicalize().at(existing)?;
+        path.extend(full.components().skip(existing.components().count()));
+        if path.starts_with(store) {
+            return Err(refuse("it is inside the store"));
+        }
+        if path.to_str().is_none() || path.file_name().is_none() {
+            return Err(refuse("its full path is not UTF-8 or has no last name"));
+        }
+        let target =
+            Self { named, path, role, table: Id(meta.id), last_delta: meta.last_delta.map(Id) };
+        target.check()?;
+        Ok(target)
+    }
+
+    /// Fails unless all that is at the target may be lost.
+    fn check(&self) -> Result<()> {
+        let refuse = |cause: &str| {
+            Err(Error::bad_input(format!(
+                "cannot save to {}: {cause}; name a new directory, or put {{n}} in its name",
+                self.named.display()
+            )))
+        };
+        if !self.path.exists() {
+            return Ok(());
+        } else if !self.path.is_dir() {
+            return refuse("it is a file");
+        }
+        let earlier = Manifest::read(&self.path)?;
+        if let Some(earlier) = &earlier {
+            if earlier.table_id != self.table {
+                return refuse(&format!("it holds a save of another table, `{}`", earlier.table));
+            }
+            let is_needed = matches!(earlier.role, Role::Delta | Role::Changes)
+                || self.role == Role::Delta && self.last_delta == Some(earlier.id)
+                || self.role == Role::Extract && earlier.role != Role::Extract;
+            if is_needed {
+                return refuse(&format!(
+                    "it holds a {} save, which this one cannot stand in for",
+                    earlier.kind
+                ));
+            }
+        }
+        let is_saved = |file: &Path| {
+            earlier
+                .as_ref()
+                .is_some_and(|save| file == Path::new(MANIFEST) || save.files.contains_key(file))
+        };
+        for file in files_in(&self.path) {
+            let file = file?;
+            if !is_saved(&file) && !LITTER.iter().any(|name| file.ends_with(name)) {
+                return refuse(&format!(
+                    "it holds {}, which is not from a save of this table",
+                    file.display()
+                ));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The files under `dir`, by their paths within it.
+pub(super) fn files_in(dir: &Path) -> impl Iterator<Item = Result<PathBuf>> {
+    let is_file = |entry: &walkdir::DirEntry| !entry.file_type().is_dir();
+    let entries =
+        WalkDir::new(dir).into_iter().filter(move |entry| entry.as_ref().map_or(true, is_file));
+    entries.map(move |entry| {
+        Ok(entry.at(dir)?.path().strip_prefix(dir).expect("under `dir`").to_owned())
+    })
+}
+
+/// A save that is complete and about to be published.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Intent {
+    id: Id,
+    stage: PathBuf,
+    target: PathBuf,
+}
+
+impl Intent {
+    /// After a crash: whether the save was published. Clears its stage either way.
+    pub fn recover(&self) -> Result<bool> {
+        let published =
+            matches!(Manifest::read(&self.target), Ok(Some(found)) if found.id == self.id);
+        if published {
+            sync(self.target.parent().unwrap_or(&self.target))?;
+        }
+        let _ = fs::remove_dir_all(&self.stage);
+        Ok(published)
+    }
+}
+
+/// The directory that a save is built in. After an exchange it holds the save that was replaced.
+pub(super) struct Staging<'a> {
+    target: &'a Target,
+    parent: PathBuf,
+    dir: PathBuf,
+    sealed: OnceLock<Id>,
+}
+
+impl<'a> Staging<'a> {
+    pub fn begin(target: &'a Target) -> Result<Self> {
+        let parent = create_dir_durably(target.path.parent().expect("a target has a last name"))?;
+        // One name per table, so that the next save clears up after a killed one.
+        let dir = parent.join(format!(".emberkv-{}.staging", String::from(target.table)));
+        if dir.exists() {
+            fs::remove_dir_all(&dir).at(&dir)?;
+        }
+        fs::create_dir(&dir).at(&dir)?;
+        Ok(Self { target, parent, dir, sealed: OnceLock::new() })
+    }
+
+    pub fn dir(&self) -> &Path {
+        &self.dir
+    }
+
+    /// Lists the files in `manifest`, writes it and makes the whole directory durable.
+    pub fn seal(&self, mut manifest: Manifest) -> Result<()> {
+        let files: Vec<_> = files_in(&self.dir).collect::<Result<_>>()?;
+        let digests = parallel::map(SYNC_THREADS, &files, |file| Digest::of(&self.dir.join(file)))?;
+        manifest.files = files.into_iter().zip(digests).collect();
+        let path = self.dir.join(MANIFEST);
+        let text = serde_json::to_string_pretty(&manifest).at(&path)?;
+        fs::write(&path, text + "\n").at(&path)?;
+        let all: Vec<_> =
+            WalkDir::new(&self.dir).into_iter().collect::<Result<_, _>>().at(&self.dir)?;
+        parallel::map(SYNC_THREADS, &all, |entry| sync(entry.path()))?;
+        let _ = self.sealed.set(manifest.id);
+        Ok(())
+    }
+
+    /// Commits the intent and publishes. On success the caller must install `after` and commit.
+    pub fn publish(&self, store: &Shared, table: &Table, after: &Image) -> Result<()> {
+        let id = *self.sealed.get().expect("a save is sealed before it is published");
+        let intent = Intent { id, stage: self.dir.clone(), target: self.target.path.clone() };
+        *table.intent.lock() = Some((intent, after.clone()));
+        // The pass may have taken hours, so the target is checked again.
+        let renamed =
+            store.commit().and_then(|()| self.target.check()).and_then(|()| self.rename());
+        if renamed.is_err() {
+            table.intent.lock().take();
+        }
+        renamed?;
+        store.all_or_poison(|| sync(&self.parent))
+    }
+
+    fn rename(&self) -> Result<()> {
+        let to = &self.target.path;
+        if fs::read_dir(to).is_ok_and(|mut entries| entries.next().is_some()) {
+            renameat_with(CWD, &self.dir, CWD, to, RenameFlags::EXCHANGE).at(to)
+        } else {
+            fs::rename(&self.dir, to).at(to)
+        }
+    }
+}
+
+impl Drop for Staging<'_> {
+    fn drop(&mut self) {
+        let _ = fs::remove_dir_all(&self.dir);
+    }
+}

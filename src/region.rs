@@ -1,0 +1,119 @@
+//! Zeroed, cache-aligned memory that goes back to the system when it is dropped.
+//!
+//! The allocator keeps freed memory, which would break the budget, so large regions are mappings
+//! of their own. These also get huge pages, which spare a TLB miss on each random access.
+
+use std::alloc::{Layout, handle_alloc_error};
+use std::ops::{Deref, DerefMut};
+use std::ptr::NonNull;
+
+use bytemuck::{Pod, Zeroable};
+use memmap2::MmapMut;
+
+const SMALLEST_MAPPING: usize = 32 << 10;
+const HUGE_PAGE: usize = 2 << 20;
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, align(64))]
+struct Line([u8; 64]);
+
+pub(crate) struct Region<T> {
+    /// Points into whichever of the two owners is in use, so that an access need not ask which.
+    items: NonNull<[T]>,
+    _heap: Vec<Line>,
+    _mapping: Option<MmapMut>,
+}
+
+impl<T: Pod> Region<T> {
+    pub fn new(len: usize) -> Self {
+        let size = len * size_of::<T>();
+        let (mut heap, mut mapping) = (Vec::new(), None);
+        let bytes: &mut [u8] = if size < SMALLEST_MAPPING {
+            heap = vec![Line::zeroed(); size.div_ceil(64)];
+            bytemuck::cast_slice_mut(&mut heap)
+        } else {
+            let align = if size < HUGE_PAGE { 1 } else { HUGE_PAGE };
+            let map = mapping.insert(MmapMut::map_anon(size + align - 1).unwrap_or_else(|_| {
+                handle_alloc_error(Layout::array::<u8>(size).expect("a size within the budget"))
+            }));
+            let start = map.as_ptr().align_offset(align);
+            // Only whole huge pages inside the region, so that no more than `size` is resident.
+            #[cfg(target_os = "linux")]
+            if size >= HUGE_PAGE {
+                let _ = map.advise_range(memmap2::Advice::HugePage, start, size - size % HUGE_PAGE);
+            }
+            &mut map[start..]
+        };
+        let items = NonNull::from(bytemuck::cast_slice_mut(&mut bytes[..size]));
+        Self { items, _heap: heap, _mapping: mapping }
+    }
+}
+
+#[allow(unsafe_code)]
+impl<T: Pod> Deref for Region<T> {
+    type Target = [T];
+
+    #[inline(always)]
+    fn deref(&self) -> &[T] {
+        // SAFETY: `items` was a valid slice of memory that `self` owns. That memory does not move
+        // with `self`, and nothing else refers to it.
+        unsafe { self.items.as_ref() }
+    }
+}
+
+#[allow(unsafe_code)]
+impl<T: Pod> DerefMut for Region<T> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut [T] {
+        // SAFETY: as in `deref`, and `self` is borrowed exclusively.
+        unsafe { self.items.as_mut() }
+    }
+}
+
+#[allow(unsafe_code)]
+// SAFETY: a region owns its items as a `Box<[T]>` would.
+unsafe impl<T: Send> Send for Region<T> {}
+
+#[allow(unsafe_code)]
+// SAFETY: a region owns its items as a `Box<[T]>` would.
+unsafe impl<T: Sync> Sync for Region<T> {}
+
+/// Asks the processor to start loading the cache line of `items[at]`, which need not exist.
+#[inline(always)]
+pub(crate) fn prefetch<T>(items: &[T], at: usize) {
+    #[cfg(target_arch = "x86_64")]
+    #[allow(unsafe_code)]
+    // SAFETY: a prefetch is a hint, and cannot fault at any address.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(items.as_ptr().wrapping_add(at).cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = (items, at);
+}
+
+/// Prefetches the first few lines of a row. The processor follows a longer one by itself.
+#[inline(always)]
+pub(crate) fn prefetch_row(words: &[f32], start: usize, len: usize) {
+    let len = len.min(96);
+    (0..len).step_by(16).for_each(|word| prefetch(words, start + word));
+    prefetch(words, (start + len).wrapping_sub(1));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_region_of_any_size_acts_like_a_zeroed_vec() {
+        for len in [0, 1, 1000, SMALLEST_MAPPING / 4, HUGE_PAGE / 4 + 3] {
+            let (mut region, mut plain) = (Region::<u32>::new(len), vec![0; len]);
+            for at in (0..len).rev().step_by(7) {
+                (region[at], plain[at]) = (at as u32, at as u32);
+            }
+            let moved = Box::new(region);
+            assert_eq!(moved[..], plain[..]);
+            assert_eq!(moved.as_ptr() as usize % 64, 0);
+        }
+    }
+}

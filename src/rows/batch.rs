@@ -1,0 +1,245 @@
+//! Works through a batch: splits it by shard, makes its rows hot and applies an operation to each.
+//!
+//! The keys of one shard stay in batch order, so threads and budgets cannot change a result.
+
+use std::cell::Cell;
+use std::collections::HashMap;
+use std::sync::OnceLock;
+
+use emberkv_api::{Clock, Push, Result, RowAccessor};
+
+use super::hash::{SHARDS, Salt, shard_of};
+use super::shard::{Scratch, Shard, State};
+use super::table::Table;
+use crate::budget::Tenant;
+use crate::hot::{Handle, Place};
+use crate::region::prefetch_row;
+use crate::simd::dispatch;
+use crate::store::Shared;
+
+/// A larger batch is split by shard in parts of this many keys, which bounds the buffers.
+const KEYS_AT_ONCE: usize = 1 << 16;
+/// Waking a helper takes about as long as this many keys that are all in memory.
+const KEYS_PER_HELPER: usize = 2048;
+/// How many keys ahead a row is prefetched.
+const LOOKAHEAD: usize = 8;
+
+thread_local! {
+    static SCRATCH: Cell<Scratch> = Cell::default();
+}
+
+/// What a batch does to each of its keys.
+pub(super) trait Operation: Sync {
+    /// What comes with each key.
+    type Item: Send;
+
+    fn prefetch(&self, _item: &Self::Item) {}
+
+    fn apply(&self, state: &mut State, hash: u64, place: Place, item: &mut Self::Item);
+}
+
+/// Returns whether a shard had to evict.
+pub(super) fn run<O: Operation>(
+    store: &Shared,
+    table: &Table,
+    keys: &[u64],
+    mut items: impl Iterator<Item = O::Item>,
+    operation: &O,
+) -> Result<bool> {
+    let evicted = OnceLock::new();
+    // The rows of one piece must fit in a small part of a shard's memory.
+    let piece = (store.budget.total() / 128 / (16 + 4 * table.shape.widest())).clamp(1, 4096);
+    for keys in keys.chunks(KEYS_AT_ONCE) {
+        let expected = if keys.len() < 64 { 0 } else { keys.len() / (SHARDS / 2) };
+        let mut by_shard: [Vec<_>; SHARDS] = std::array::from_fn(|_| Vec::with_capacity(expected));
+        for (&key, item) in keys.iter().zip(&mut items) {
+            let hash = table.salt.hash(key);
+            by_shard[shard_of(hash)].push((hash, item));
+        }
+        // Callers start at different shards, so that they do not queue up behind each other.
+        let first = shard_of(table.salt.hash(keys[keys.len() / 2]));
+        by_shard.rotate_left(first);
+        let shards = table.shards[first..].iter().chain(&table.shards);
+        let jobs = shards.zip(&mut by_shard).filter(|(_, keys)| !keys.is_empty());
+        store.helpers.run(keys.len() / KEYS_PER_HELPER, jobs, |(shard, keys)| {
+            for keys in keys.chunks_mut(piece) {
+                if run_piece(shard, keys, operation)? {
+                    let _ = evicted.set(());
+                    store.budget.rebalance(Some(shard.charge()))?;
+                } else if store.budget.overdraft() > 0 {
+                    let _ = evicted.set(());
+                    store.budget.rebalance(None)?;
+                }
+            }
+            Ok(())
+        })?;
+    }
+    Ok(evicted.get().is_some())
+}
+
+fn run_piece<O: Operation>(
+    shard: &Shard,
+    keys: &mut [(u64, O::Item)],
+    operation: &O,
+) -> Result<bool> {
+    SCRATCH.with(|cell| {
+        let (mut scratch, state) = (cell.take(), &mut *shard.state.lock());
+        let evicted = dispatch(
+            #[inline(always)]
+            || {
+                let evicted = shard.resolve(state, keys, &mut scratch)?;
+                let places = &scratch.places[..keys.len()];
+                for ahead in 0..keys.len() + LOOKAHEAD {
+                    if let Some(&place) = places.get(ahead) {
+                        let handle = *state.hot.index.handle(place);
+                        state.hot.prefetch_row(handle);
+                        operation.prefetch(&keys[ahead].1);
+                    }
+                    if let Some(at) = ahead.checked_sub(LOOKAHEAD) {
+                        let (hash, item) = &mut keys[at];
+                        operation.apply(state, *hash, places[at], item);
+                    }
+                }
+                Ok(evicted)
+            },
+        );
+        cell.set(scratch);
+        shard.settle(state).and(evicted)
+    })
+}
+
+#[inline(always)]
+fn create<A: RowAccessor>(accessor: &A, state: &mut State, key: u64, clock: Clock) -> Handle {
+    let handle = state.hot.take(1);
+    let row = state.hot.row_mut(handle);
+    row.fill(0.0);
+    accessor.create(key, row, clock);
+    state.cold.len += 1;
+    handle
+}
+
+#[inline(always)]
+fn store(state: &mut State, place: Place, handle: Handle) {
+    *state.hot.index.handle(place) = handle.dirty(true);
+    state.dirty = true;
+}
+
+pub(super) struct Pulling<'a, A> {
+    pub accessor: &'a A,
+    pub salt: Salt,
+    pub clock: Clock,
+    pub creates: bool,
+}
+
+impl<'a, A: RowAccessor> Operation for Pulling<'a, A> {
+    type Item = &'a mut [f32];
+
+    #[inline(always)]
+    fn prefetch(&self, out: &Self::Item) {
+        prefetch_row(out, 0, out.len());
+    }
+
+    #[inline(always)]
+    fn apply(&self, state: &mut State, hash: u64, place: Place, out: &mut Self::Item) {
+        let mut handle = *state.hot.index.handle(place);
+        if handle.kind() == 0 {
+            if !self.creates {
+                return out.fill(0.0);
+            }
+            handle = create(self.accessor, state, self.salt.key(hash), self.clock);
+            store(state, place, handle);
+        }
+        self.accessor.select(state.hot.row(handle), self.clock, out);
+    }
+}
+
+pub(super) struct Pushing<'a, A> {
+    pub accessor: &'a A,
+    pub keys: &'a [u64],
+    pub values: &'a [f32],
+    pub width: usize,
+    pub salt: Salt,
+    pub clock: Clock,
+    pub batch: u64,
+    pub kinds: usize,
+    pub repeats: OnceLock<Vec<u32>>,
+}
+
+impl<A> Pushing<'_, A> {
+    fn repeat(&self, position: usize) -> u32 {
+        let count = || {
+            let mut seen = HashMap::with_capacity(self.keys.len());
+            self.keys
+                .iter()
+                .map(|key| *seen.entry(key).and_modify(|n| *n += 1).or_insert(0))
+                .collect()
+        };
+        self.repeats.get_or_init(count)[position]
+    }
+}
+
+impl<A: RowAccessor> Operation for Pushing<'_, A> {
+    /// The key's position in the batch.
+    type Item = usize;
+
+    #[inline(always)]
+    fn prefetch(&self, position: &usize) {
+        prefetch_row(self.values, position * self.width, self.width);
+    }
+
+    #[inline(always)]
+    fn apply(&self, state: &mut State, hash: u64, place: Place, &mut position: &mut usize) {
+        let (key, repeat) = (self.salt.key(hash), || self.repeat(position));
+        let values = &self.values[position * self.width..][..self.width];
+        let push = Push::new(key, values, self.clock, self.batch, &repeat);
+        let mut handle = *state.hot.index.handle(place);
+        if handle.kind() == 0 {
+            if !self.accessor.admit(&push) {
+                return;
+            }
+            handle = create(self.accessor, state, key, self.clock);
+        }
+        if self.accessor.update(state.hot.row_mut(handle), &push) {
+            assert!(handle.kind() < self.kinds, "the accessor widened a row past its last width");
+            handle = state.hot.widen(handle);
+            self.accessor.widen(key, state.hot.row_mut(handle));
+        }
+        store(state, place, handle);
+    }
+}
+
+/// Notes for each key whether it had a row.
+pub(super) struct Deleting<'a>(pub std::marker::PhantomData<&'a ()>);
+
+impl<'a> Operation for Deleting<'a> {
+    type Item = &'a mut bool;
+
+    fn apply(&self, state: &mut State, hash: u64, place: Place, existed: &mut Self::Item) {
+        let handle = *state.hot.index.handle(place);
+        if handle.kind() != 0 {
+            state.hot.release(handle);
+            state.cold.len -= 1;
+            if state.cold.deleted.is_some() {
+                state.deleted.push(hash);
+            }
+            store(state, place, Handle::ABSENT);
+            **existed = true;
+        }
+    }
+}
+
+pub(super) struct Decoding<'a, A> {
+    pub accessor: &'a A,
+    pub clock: Clock,
+}
+
+impl<'a, A: RowAccessor> Operation for Decoding<'a, A> {
+    type Item = &'a mut Option<Vec<f32>>;
+
+    fn apply(&self, state: &mut State, _hash: u64, place: Place, out: &mut Self::Item) {
+        let handle = *state.hot.index.handle(place);
+        if handle.kind() != 0 {
+            self.accessor.decode(state.hot.row(handle), self.clock, out.insert(Vec::new()));
+        }
+    }
+}

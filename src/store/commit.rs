@@ -1,0 +1,102 @@
+//! The catalog, and the order of steps that makes a commit durable.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use emberkv_api::{Error, Result};
+use serde::{Deserialize, Serialize};
+
+use super::Shared;
+use super::directory::Lock;
+use crate::cold::files::StoredFile;
+use crate::cold::ledger::Ledger;
+use crate::pass::Intent;
+use crate::rows::{Image, ImageRecord};
+use emberkv_api::AtPath;
+
+/// Syncs wait on the disk, not the processor, and the file system groups those that overlap.
+pub(crate) const SYNC_THREADS: usize = 16;
+
+/// All that a commit records.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Catalog {
+    pub next_run: u64,
+    pub tables: BTreeMap<String, TableRecord>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct TableRecord {
+    pub image: ImageRecord,
+    /// A save that may or may not have been published, and the table if it was.
+    pub intent: Option<(Intent, ImageRecord)>,
+}
+
+pub(super) struct Committer {
+    pub ledger: Ledger,
+    /// The files that the last commit lists, which must outlive it.
+    pub listed: HashMap<u64, Arc<StoredFile>>,
+    /// Last, so that sled is closed before another owner can come in.
+    pub _lock: Lock,
+}
+
+impl Catalog {
+    pub fn read(ledger: &Ledger, dir: &std::path::Path) -> Result<Self> {
+        if ledger.number() == 0 {
+            return Ok(Self::default());
+        }
+        serde_json::from_slice(ledger.catalog())
+            .map_err(|cause| Error::corrupt(dir, format!("its catalog cannot be read: {cause}")))
+    }
+}
+
+pub(super) fn files_of(image: &Image) -> impl Iterator<Item = (u64, Arc<StoredFile>)> {
+    image.runs().map(|run| (run.record.id, Arc::clone(&run.file)))
+}
+
+impl Shared {
+    pub fn commit(&self) -> Result<()> {
+        self.check_process()?;
+        let mut committer = self.committer.lock();
+        let committer = committer.as_mut().ok_or_else(|| self.unusable("is closed"))?;
+        self.check_poison()?;
+        // Most changes are written out first, so that batches then wait only for the rest.
+        self.all_tables().iter().try_for_each(|table| table.flush(self.threads).map(drop))?;
+        let (catalog, files) = self.cut()?;
+        self.wake_merger();
+        let catalog = serde_json::to_vec(&catalog).expect("a catalog is plain data");
+        if catalog == committer.ledger.catalog() {
+            return Ok(());
+        }
+        self.all_or_poison(|| {
+            let new: Vec<_> = files.values().filter(|file| !file.is_listed()).collect();
+            crate::parallel::map(SYNC_THREADS, &new, |new| new.file.sync_data().at(&new.path))?;
+            if !new.is_empty() {
+                self.files.sync_dir()?;
+            }
+            // From here the commit may be the one that the next open finds, even if it fails.
+            new.iter().for_each(|file| file.set_listed(true));
+            committer.ledger.commit(catalog)
+        })?;
+        for (id, file) in std::mem::replace(&mut committer.listed, files) {
+            file.set_listed(committer.listed.contains_key(&id));
+        }
+        Ok(())
+    }
+
+    /// Every table at one moment between batches, and the files that hold them.
+    fn cut(&self) -> Result<(Catalog, HashMap<u64, Arc<StoredFile>>)> {
+        let _gate = self.gate.write();
+        // A batch that failed half way has poisoned the store before leaving the gate.
+        self.check_poison()?;
+        let (mut tables, mut files) = (BTreeMap::new(), HashMap::new());
+        for table in self.all_tables() {
+            let (image, intent) = (table.flush(self.threads)?, table.intent.lock());
+            files.extend(
+                files_of(&image).chain(intent.iter().flat_map(|(_, after)| files_of(after))),
+            );
+            let intent = intent.as_ref().map(|(intent, after)| (intent.clone(), after.record()));
+            tables.insert(table.name.clone(), TableRecord { image: image.record(), intent });
+        }
+        Ok((Catalog { next_run: self.files.next_id(), tables }, files))
+    }
+}

@@ -1,0 +1,64 @@
+//! Recognising a store's directory, and becoming its one owner.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{ErrorKind, Write};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use emberkv_api::{AtPath, Error, Result};
+
+use crate::cold::envelope::{self, Magic};
+use crate::cold::files::sync;
+use crate::cold::ledger::MARKER;
+
+const LOCK: &str = "EMBERKV";
+const MAGIC: &Magic = b"emberDIR";
+/// An owner that was just killed can take a moment to let go.
+const PATIENCE: Duration = Duration::from_millis(500);
+
+/// The exclusive hold on a store. It ends with this value or with the process.
+pub(super) struct Lock(File);
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        // Closing is not enough while a forked child still has the file open.
+        let _ = self.0.unlock();
+    }
+}
+
+/// Whether `dir` is a store. False means that a store could be made there.
+pub(super) fn is_store(dir: &Path) -> Result<bool> {
+    let refuse =
+        |cause| Err(Error::bad_input(format!("{} is not a store: {cause}", dir.display())));
+    match fs::read_dir(dir).map(|mut entries| entries.next().is_none()) {
+        Ok(true) => Ok(false),
+        Ok(false) if dir.join(LOCK).is_file() => Ok(true),
+        Ok(false) if dir.join(MARKER).is_file() && dir.join("sled").is_dir() => Ok(true),
+        Ok(false) => refuse("it holds other files; name a new or empty directory"),
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
+        Err(error) if error.kind() == ErrorKind::NotADirectory => refuse("it is not a directory"),
+        Err(error) => Err(error).at(dir),
+    }
+}
+
+/// Locks the store in `dir`, making the directory if need be. Returns its full path too.
+pub(super) fn lock(dir: &Path) -> Result<(PathBuf, Lock)> {
+    let full = crate::cold::files::create_dir_durably(dir)?;
+    let path = full.join(LOCK);
+    let mut file = File::options().append(true).create(true).open(&path).at(&path)?;
+    let deadline = Instant::now() + PATIENCE;
+    while let Err(error) = file.try_lock() {
+        match error {
+            TryLockError::Error(error) => return Err(error).at(&path),
+            TryLockError::WouldBlock if Instant::now() > deadline => {
+                return Err(Error::Locked(dir.to_owned()));
+            }
+            TryLockError::WouldBlock => std::thread::sleep(Duration::from_millis(5)),
+        }
+    }
+    if file.metadata().at(&path)?.len() == 0 {
+        file.write_all(&envelope::header(MAGIC)).at(&path)?;
+        sync(&full)?;
+    }
+    Ok((full, Lock(file)))
+}

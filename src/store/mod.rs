@@ -1,0 +1,135 @@
+//! A store: one directory, one owner, one memory budget and its tables.
+
+mod background;
+mod commit;
+mod directory;
+mod open;
+mod shared;
+mod stats;
+
+use std::sync::Arc;
+use std::thread::JoinHandle;
+
+pub(crate) use commit::SYNC_THREADS;
+use emberkv_api::{Error, Result, RowAccessor};
+pub use open::StoreOptions;
+use parking_lot::Mutex;
+pub(crate) use shared::Shared;
+pub use stats::{Stats, TableStats};
+
+use crate::RowTable;
+use crate::rows::{Image, Table};
+
+/// An open store. Clones and table handles share it, and the last of them to go closes it.
+#[derive(Clone)]
+pub struct Store(Arc<Owner>);
+
+/// What callers hold. The background threads hold only [`Shared`], so they keep no store open.
+struct Owner {
+    shared: Arc<Shared>,
+    threads: Mutex<Vec<JoinHandle<()>>>,
+}
+
+impl Store {
+    /// The way to open a store.
+    pub fn options() -> StoreOptions {
+        StoreOptions::default()
+    }
+
+    /// Opens the row table `name`, or creates it with `accessor`.
+    ///
+    /// An existing table keeps its stored options except for those that `accessor` chooses. If
+    /// one of them shapes the data and differs, that is an error.
+    pub fn row_table<A: RowAccessor>(&self, name: &str, accessor: A) -> Result<RowTable<A>> {
+        let shared = self.shared();
+        shared.check()?;
+        check_name("table", name)?;
+        let mut tables = shared.tables.lock();
+        shared.check_open()?;
+        if let Some(table) = tables.get(name).cloned() {
+            drop(tables);
+            let meta = table.meta();
+            let asked: A = meta.accessor(name, &accessor.chosen())?;
+            let handle = RowTable::new(self, table);
+            if asked.options() != meta.options {
+                handle.alter(&accessor.chosen())?;
+            }
+            return Ok(handle);
+        }
+        let table = Table::new(name, Image::empty(&accessor)?, &shared.files);
+        tables.insert(name.to_owned(), Arc::clone(&table));
+        Ok(RowTable::new(self, table))
+    }
+
+    /// Deletes a table and commits.
+    pub fn drop_table(&self, name: &str) -> Result<()> {
+        let shared = self.shared();
+        let table = shared.table(name)?;
+        let _frozen = table.freeze();
+        shared.exclusively(|| {
+            table.check()?;
+            shared.tables.lock().remove(name);
+            table.discard();
+            Ok(())
+        })?;
+        self.commit()
+    }
+
+    /// Makes every finished call durable, against a kill or a power cut.
+    pub fn commit(&self) -> Result<()> {
+        self.shared().commit()
+    }
+
+    /// What the store holds, and how its tiers are doing.
+    pub fn stats(&self) -> Result<Stats> {
+        self.shared().stats()
+    }
+
+    /// Commits and gives up the directory. Other handles of this store then fail.
+    pub fn close(self) -> Result<()> {
+        self.0.close()
+    }
+
+    pub(crate) fn shared(&self) -> &Shared {
+        &self.0.shared
+    }
+}
+
+impl std::fmt::Debug for Store {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.debug_tuple("Store").field(&self.shared().dir).finish()
+    }
+}
+
+impl Owner {
+    fn close(&self) -> Result<()> {
+        if let Err(forked) = self.shared.check_process() {
+            // The threads and the locks that they held are in the parent. Touch none of it.
+            std::mem::forget(Arc::clone(&self.shared));
+            std::mem::forget(self.threads.try_lock().map(|mut threads| threads.split_off(0)));
+            return Err(forked);
+        }
+        let mut threads = self.threads.lock();
+        self.shared.close(|| threads.drain(..).for_each(|thread| drop(thread.join())))
+    }
+}
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        if let Err(error) = self.close() {
+            tracing::warn!(%error, "a dropped store could not commit");
+        }
+    }
+}
+
+/// Names become parts of paths, so they are kept plain.
+fn check_name(what: &str, name: &str) -> Result<()> {
+    let plain = name.chars().all(|letter| letter.is_alphanumeric() || "_-.".contains(letter));
+    if plain && (1..=128).contains(&name.len()) && !name.starts_with(['.', '-']) {
+        return Ok(());
+    }
+    Err(Error::bad_input(format!(
+        "{name:?} cannot name a {what}; use 1 to 128 letters, digits, `_`, `-` and `.`, \
+         not starting with `-` or `.`"
+    )))
+}

@@ -1,0 +1,151 @@
+//! Opening a store, and returning it to its last commit.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use emberkv_api::{Error, Result};
+use parking_lot::Mutex;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use sysinfo::{Pid, Process, ProcessRefreshKind, ProcessesToUpdate};
+
+use super::commit::{Catalog, Committer, files_of};
+use super::{Owner, Shared, Store, background, directory};
+use crate::budget::Budget;
+use crate::cold::RUNS;
+use crate::cold::files::{Files, create_dir_durably};
+use crate::cold::ledger::Ledger;
+use crate::parallel::Helpers;
+use crate::rows::Table;
+
+const SMALLEST_BUDGET: usize = 8 << 20;
+const MOST_THREADS: usize = 1024;
+
+/// How to open a store. None of this is stored, so it may differ from one open to the next.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct StoreOptions {
+    memory: Option<usize>,
+    threads: Option<usize>,
+    create: bool,
+    commit_every: Duration,
+}
+
+impl Default for StoreOptions {
+    fn default() -> Self {
+        Self { memory: None, threads: None, create: true, commit_every: Duration::from_secs(60) }
+    }
+}
+
+impl StoreOptions {
+    /// The memory budget in bytes, at least 8 MiB. The default is a quarter of what the process
+    /// may use.
+    pub fn memory(self, bytes: usize) -> Self {
+        Self { memory: Some(bytes), ..self }
+    }
+
+    /// The most threads that work on one batch or pass. The default is one for each core.
+    pub fn threads(self, threads: usize) -> Self {
+        Self { threads: Some(threads), ..self }
+    }
+
+    /// Whether a missing store is created, as it is by default.
+    pub fn create(self, create: bool) -> Self {
+        Self { create, ..self }
+    }
+
+    /// How often the store commits by itself; each minute by default. It waits longer if commits
+    /// would take over a tenth of the time.
+    pub fn commit_every(self, interval: Duration) -> Self {
+        Self { commit_every: interval, ..self }
+    }
+
+    /// Opens the store in the directory `path`. One that holds anything else is left untouched.
+    pub fn open(&self, path: impl AsRef<Path>) -> Result<Store> {
+        let (path, (memory, threads)) = (path.as_ref(), self.resources()?);
+        if !directory::is_store(path)? && !self.create {
+            return Err(Error::NotFound(format!("there is no store at {}", path.display())));
+        }
+        allow_many_files();
+        let (dir, lock) = directory::lock(path)?;
+        let ledger = Ledger::open(&dir)?;
+        let catalog = Catalog::read(&ledger, &dir)?;
+        let budget = Budget::new(memory);
+        let runs = create_dir_durably(&dir.join(RUNS))?;
+        let files = Files::new(runs, catalog.next_run, Arc::clone(&budget));
+
+        let (mut tables, mut listed) = (BTreeMap::new(), HashMap::new());
+        for (name, record) in &catalog.tables {
+            let published = match &record.intent {
+                Some((intent, after)) => intent.recover()?.then_some(after),
+                None => None,
+            };
+            let image = published.unwrap_or(&record.image).open(&files)?;
+            listed.extend(files_of(&image));
+            tables.insert(name.clone(), Table::new(name, image, &files));
+        }
+        let kept: Vec<_> = listed.keys().copied().collect();
+        let shared = Arc::new(Shared {
+            dir,
+            budget,
+            files,
+            threads,
+            helpers: Helpers::new(threads)?,
+            gate: Default::default(),
+            tables: Mutex::new(tables),
+            committer: Mutex::new(Some(Committer { ledger, listed, _lock: lock })),
+            merger: Default::default(),
+            timer: Default::default(),
+            process: std::process::id(),
+            closed: Default::default(),
+            poison: Default::default(),
+        });
+        // This records how each interrupted save ended, before the other outcome's files go.
+        shared.commit()?;
+        shared.files.remove_all_but(kept.into_iter())?;
+        let threads = Mutex::new(background::start(&shared, self.commit_every));
+        Ok(Store(Arc::new(Owner { shared, threads })))
+    }
+
+    fn resources(&self) -> Result<(usize, usize)> {
+        let memory = self.memory.unwrap_or_else(|| (usable_memory() / 4).max(SMALLEST_BUDGET));
+        if memory < SMALLEST_BUDGET {
+            return Err(Error::bad_input(format!(
+                "memory must be at least 8 MiB, not {memory} bytes"
+            )));
+        }
+        let cores = || std::thread::available_parallelism().map_or(1, usize::from);
+        match self.threads.unwrap_or_else(cores) {
+            threads @ 1..=MOST_THREADS => Ok((memory, threads)),
+            other => Err(Error::bad_input(format!(
+                "threads must be from 1 to {MOST_THREADS}, not {other}"
+            ))),
+        }
+    }
+}
+
+/// The least of the machine's memory, the container's and the process's own limit.
+fn usable_memory() -> usize {
+    let Ok(mut system) = sysinfo::System::new() else { return 0 };
+    system.refresh_memory();
+    let pid = Pid::from_u32(std::process::id());
+    system.refresh_processes_specifics(
+        ProcessesToUpdate::Some(&[pid]),
+        false,
+        ProcessRefreshKind::nothing(),
+    );
+    let group =
+        system.process(pid).and_then(Process::cgroup_limits).or_else(|| system.cgroup_limits());
+    let limits = [group.map(|group| group.total_memory), getrlimit(Resource::As).current];
+    limits.into_iter().flatten().fold(system.total_memory(), u64::min) as usize
+}
+
+/// A busy table keeps a few hundred runs open, and the usual soft limit is 1,024 files.
+fn allow_many_files() {
+    let limit = getrlimit(Resource::Nofile);
+    let wanted = limit.maximum.unwrap_or(u64::MAX).min(1 << 16);
+    if limit.current.is_some_and(|current| current < wanted) {
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), ..limit });
+    }
+}

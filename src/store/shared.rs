@@ -1,0 +1,127 @@
+//! The state that a store's callers and background threads share, and whether it still works.
+//!
+//! Locks are taken in this order: a table's `writers`, its shards' `merging`, `committer`, `gate`,
+//! `tables`, a table's `settings`, a shard's `state`.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, OnceLock};
+
+use emberkv_api::{Error, Result, choose};
+use parking_lot::{Mutex, RwLock};
+
+use super::background::Signal;
+use super::commit::Committer;
+use crate::budget::Budget;
+use crate::cold::files::Files;
+use crate::parallel::Helpers;
+use crate::rows::Table;
+
+pub(crate) struct Shared {
+    pub dir: PathBuf,
+    pub budget: Arc<Budget>,
+    pub files: Arc<Files>,
+    pub threads: usize,
+    pub helpers: Helpers,
+    /// Shared by each batch. Whoever holds it exclusively sees every table between batches.
+    pub gate: RwLock<()>,
+    pub tables: Mutex<BTreeMap<String, Arc<Table>>>,
+    /// `None` once the store is closed.
+    pub(super) committer: Mutex<Option<Committer>>,
+    pub(super) merger: Signal,
+    pub(super) timer: Signal,
+    pub(super) process: u32,
+    pub(super) closed: AtomicBool,
+    /// Why the state in memory can no longer be committed.
+    pub(super) poison: OnceLock<String>,
+}
+
+impl Shared {
+    /// Fails if the store cannot be used. Call it before taking any lock, as a forked child may
+    /// have inherited one that nobody will release.
+    pub fn check(&self) -> Result<()> {
+        self.check_process()?;
+        self.check_open()
+    }
+
+    pub(super) fn check_process(&self) -> Result<()> {
+        if std::process::id() == self.process {
+            return Ok(());
+        }
+        Err(self.unusable("was opened before a fork; use it only in the process that opened it"))
+    }
+
+    pub fn check_open(&self) -> Result<()> {
+        if self.closed.load(SeqCst) {
+            return Err(self.unusable("is closed"));
+        }
+        self.check_poison()
+    }
+
+    pub(super) fn check_poison(&self) -> Result<()> {
+        self.poison.get().map_or(Ok(()), |cause| {
+            Err(self.unusable(format_args!(
+                "stopped after a failure ({cause}); put that right and reopen it, at its last commit"
+            )))
+        })
+    }
+
+    pub(super) fn unusable(&self, why: impl Display) -> Error {
+        Error::Closed(format!("the store {} {why}", self.dir.display()))
+    }
+
+    /// Runs work that must not be committed half done. If it fails or panics, nothing more is.
+    pub fn all_or_poison<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        struct Unfinished<'a>(&'a OnceLock<String>);
+        impl Drop for Unfinished<'_> {
+            fn drop(&mut self) {
+                let _ = self.0.set("a panic during a write".to_owned());
+            }
+        }
+        let unfinished = Unfinished(&self.poison);
+        let outcome = work();
+        std::mem::forget(unfinished);
+        outcome.inspect_err(|error| drop(self.poison.set(error.to_string())))
+    }
+
+    /// Runs `work` while no batch is under way.
+    pub fn exclusively<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let _gate = self.gate.write();
+        self.check_open()?;
+        work()
+    }
+
+    pub fn table(&self, name: &str) -> Result<Arc<Table>> {
+        self.check()?;
+        let tables = self.tables.lock();
+        let known = tables.iter().map(|(name, table)| (name.as_str(), table));
+        choose("table", name, known).cloned().map_err(|error| Error::NotFound(error.to_string()))
+    }
+
+    pub fn all_tables(&self) -> Vec<Arc<Table>> {
+        self.tables.lock().values().cloned().collect()
+    }
+
+    /// Stops the background threads by way of `join`, commits and lets go of the directory.
+    pub(super) fn close(&self, join: impl FnOnce()) -> Result<()> {
+        if self.closed.swap(true, SeqCst) {
+            return Ok(());
+        }
+        self.merger.raise();
+        self.timer.raise();
+        join();
+        // A pass in another thread sees that the store is closed, and ends.
+        let tables = self.all_tables();
+        let _frozen: Vec<_> = tables.iter().map(|table| table.freeze()).collect();
+        let committed = self.commit();
+        let mut committer = self.committer.lock();
+        let _gate = self.gate.write();
+        self.files.release();
+        tables.iter().for_each(|table| table.release());
+        *committer = None;
+        committed
+    }
+}

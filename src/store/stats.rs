@@ -1,0 +1,88 @@
+//! What a store holds, and how its tiers are doing.
+
+use emberkv_api::{Options, Result};
+use serde::Serialize;
+
+use super::Shared;
+use crate::rows::Table;
+
+/// A store's figures.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Stats {
+    /// The memory budget, in bytes.
+    pub memory_budget: usize,
+    /// The bytes of it that rows and indexes hold.
+    pub memory_used: usize,
+    /// The tables, by name.
+    pub tables: Vec<TableStats>,
+}
+
+/// One table's figures.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct TableStats {
+    /// The table's name.
+    pub name: String,
+    /// Its accessor's name.
+    pub accessor: String,
+    /// Its rows.
+    pub rows: u64,
+    /// Those of them that are in memory.
+    pub hot_rows: u64,
+    /// The memory that its hot tier holds.
+    pub hot_bytes: u64,
+    /// The size of its runs.
+    pub disk_bytes: u64,
+    /// The number of its runs.
+    pub runs: u64,
+    /// The keys that were found in memory since the store was opened.
+    pub hits: u64,
+    /// The keys that were looked for on disk since then.
+    pub misses: u64,
+    /// The day that was last set.
+    pub day: Option<u32>,
+    /// The mark of the last push that had one.
+    pub mark: Option<u64>,
+    /// The number of saves made.
+    pub saves: u64,
+    /// Its accessor's options.
+    pub options: Options,
+}
+
+impl Shared {
+    pub(super) fn stats(&self) -> Result<Stats> {
+        self.check()?;
+        Ok(Stats {
+            memory_budget: self.budget.total(),
+            memory_used: self.budget.used(),
+            tables: self.all_tables().iter().map(|table| table_stats(table)).collect(),
+        })
+    }
+}
+
+fn table_stats(table: &Table) -> TableStats {
+    let meta = table.meta();
+    let mut stats = TableStats {
+        name: table.name.clone(),
+        accessor: meta.accessor,
+        day: meta.clock.day(),
+        mark: meta.mark,
+        saves: meta.saves,
+        options: meta.options,
+        ..TableStats::default()
+    };
+    for shard in &table.shards {
+        let state = shard.state.lock();
+        stats.rows += state.cold.len;
+        stats.hot_rows += state.hot.rows() as u64;
+        stats.hot_bytes += state.hot.bytes() as u64;
+        stats.hits += state.hits;
+        stats.misses += state.misses;
+        for stack in state.cold.stacks() {
+            stats.disk_bytes += stack.bytes();
+            stats.runs += stack.len() as u64;
+        }
+    }
+    stats
+}
