@@ -20,6 +20,8 @@ pub(crate) struct Budget {
     used: AtomicUsize,
     /// The part of `used` that holds the filters and fences of runs.
     run_indexes: AtomicUsize,
+    /// Held for a moment by buffers that make work faster, outside `used`.
+    lent: AtomicUsize,
     tenants: Mutex<Vec<Weak<dyn Tenant>>>,
 }
 
@@ -37,6 +39,7 @@ impl Budget {
             limit: total - total / 8,
             used: AtomicUsize::new(0),
             run_indexes: AtomicUsize::new(0),
+            lent: AtomicUsize::new(0),
             tenants: Mutex::default(),
         })
     }
@@ -60,7 +63,15 @@ impl Budget {
     /// What one save or import may hold in buffers. The fixed part comes out of the 48 MiB that
     /// the process may use beyond its budget.
     pub fn buffer_memory(&self) -> usize {
-        self.total / 16 + (12 << 20)
+        self.total / 16 + (8 << 20)
+    }
+
+    /// Lends memory for a large buffer, unless too many threads have one already.
+    pub fn borrow(&self, bytes: usize) -> Option<Loan<'_>> {
+        let fits =
+            |lent: usize| Some(lent + bytes).filter(|&sum| sum <= self.total / 16 + (21 << 20));
+        self.lent.fetch_update(Relaxed, Relaxed, fits).ok()?;
+        Some(Loan(&self.lent, bytes))
     }
 
     pub fn enrol(&self, tenant: Weak<dyn Tenant>) {
@@ -103,6 +114,14 @@ impl Budget {
             tenant.shed(self.overdraft().clamp(held / 16, held / 2))?;
         }
         Ok(())
+    }
+}
+
+pub(crate) struct Loan<'a>(&'a AtomicUsize, usize);
+
+impl Drop for Loan<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(self.1, Relaxed);
     }
 }
 

@@ -11,7 +11,7 @@ use bytemuck::{Pod, Zeroable};
 use memmap2::MmapMut;
 
 const SMALLEST_MAPPING: usize = 32 << 10;
-const HUGE_PAGE: usize = 2 << 20;
+pub(crate) const HUGE_PAGE: usize = 2 << 20;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(64))]

@@ -56,6 +56,9 @@ impl Files {
     }
 
     fn stored(self: &Arc<Self>, id: u64, file: File, path: PathBuf, listed: bool) -> StoredFile {
+        // Keeping access times takes a tenth of a cached read. Only a file's owner may opt out.
+        #[cfg(target_os = "linux")]
+        let _ = rustix::fs::fcntl_setfl(&file, rustix::fs::OFlags::NOATIME);
         StoredFile { id, file, path, listed: AtomicBool::new(listed), files: Arc::clone(self) }
     }
 

@@ -3,24 +3,19 @@
 //! Each step runs over all the hashes before the next begins, so cache misses overlap, each page
 //! is read once, and reads that have to go to the disk are issued together.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use emberkv_api::Result;
 
-use super::group::{Page, Probe};
-use super::record::{Record, SLACK, Shape};
+use super::group::Probe;
+use super::pages::{self, Request, at_least};
+use super::record::{Record, Shape};
 use super::run::Run;
 
 /// The share of the budget, in percent, up to which a stack's oldest run may load its index.
 /// Younger runs are asked more often for their size, so they may go further.
 const OLDEST_INDEX_SHARE: usize = 50;
 const YOUNG_INDEX_SHARE: usize = 65;
-/// Pages this close share a read, because a system call costs more than copying the gap.
-const READ_GAP: u64 = 1 << 10;
-const LONGEST_READ: u64 = 64 << 10;
-/// One read in so many checks whether the run is in the OS cache.
-const CACHE_CHECK_INTERVAL: usize = 16;
 
 #[derive(Clone, Copy)]
 struct Wanted {
@@ -38,9 +33,7 @@ pub(crate) struct Lookup {
     wanted: Vec<Wanted>,
     /// For each hash that passed a filter: its place in `wanted`, its group and a guess of a page.
     passed: Vec<[u32; 3]>,
-    pages: Vec<(u32, Page)>,
-    /// Each read's bytes in the file, and where its entries in `pages` end.
-    reads: Vec<(Range<u64>, usize)>,
+    pages: Vec<Request>,
     buffer: Vec<u8>,
 }
 
@@ -132,29 +125,19 @@ impl Lookup {
         shape: &Shape,
         found: &mut impl FnMut(u32, Record<'_>),
     ) -> Result<usize> {
-        self.plan_reads();
-        let (mut start, mut count, mut announced) = (0, 0, false);
-        for (number, (range, end)) in self.reads.iter().enumerate() {
-            let len = (range.end - range.start) as usize;
-            let buffer = at_least(&mut self.buffer, len + SLACK);
-            let check = !announced && number % CACHE_CHECK_INTERVAL == 0;
-            if !(check && os_cache::try_read(run, &mut buffer[..len], range.start)) {
-                if check {
-                    self.reads[number..]
-                        .iter()
-                        .for_each(|(range, _)| os_cache::announce(run, range));
-                    announced = true;
-                }
-                run.read(&mut buffer[..len], range.start)?;
-            }
-            for in_page in self.pages[start..*end].chunk_by(|a, b| a.1.offset == b.1.offset) {
-                let page = &in_page[0].1;
-                let bytes = &buffer[(page.offset - range.start) as usize..];
+        let mut count = 0;
+        pages::for_each(
+            run,
+            &self.pages,
+            &mut self.buffer,
+            #[inline(always)]
+            |requests, bytes| {
+                let page = &requests[0].1;
                 let (records_end, mut at) = (run.check_page(page, bytes)?, 0);
                 let malformed = || run.damaged("page", page.offset);
                 let mut record =
                     shape.read(bytes, &mut at, page.first_hash).ok_or_else(malformed)?;
-                for &(wanted, _) in in_page {
+                for &(wanted, _) in requests {
                     let wanted = &mut self.wanted[wanted as usize];
                     while record.hash < wanted.hash && at < records_end {
                         record = shape.read(bytes, &mut at, record.hash).ok_or_else(malformed)?;
@@ -164,27 +147,10 @@ impl Lookup {
                         count += 1;
                     }
                 }
-            }
-            start = *end;
-        }
+                Ok(())
+            },
+        )?;
         Ok(count)
-    }
-
-    fn plan_reads(&mut self) {
-        self.reads.clear();
-        for (at, (_, page)) in self.pages.iter().enumerate() {
-            let page_end = page.offset + u64::from(page.bytes);
-            match self.reads.last_mut() {
-                Some((range, end))
-                    if page_end == range.end
-                        || page.offset <= range.end + READ_GAP
-                            && page_end <= range.start + LONGEST_READ =>
-                {
-                    (range.end, *end) = (page_end, at + 1);
-                }
-                _ => self.reads.push((page.offset..page_end, at + 1)),
-            }
-        }
     }
 }
 
@@ -209,45 +175,4 @@ fn group_of(run: &Run, hash: u64, from: usize) -> usize {
 fn end_hash(run: &Run, group: usize) -> u64 {
     let shard_end = run.groups[group].first_hash | u64::MAX >> super::SHARD_BITS;
     run.groups.get(group + 1).map_or(shard_end, |next| next.first_hash)
-}
-
-#[inline(always)]
-fn at_least(buffer: &mut Vec<u8>, len: usize) -> &mut [u8] {
-    if buffer.len() < len {
-        buffer.resize(len, 0);
-    }
-    &mut buffer[..len]
-}
-
-#[cfg(target_os = "linux")]
-mod os_cache {
-    use std::io::IoSliceMut;
-    use std::ops::Range;
-
-    use rustix::fs::{Advice, fadvise};
-    use rustix::io::{ReadWriteFlags, preadv2};
-
-    use super::Run;
-
-    /// Fills `into` if that takes no wait for the disk.
-    pub fn try_read(run: &Run, into: &mut [u8], offset: u64) -> bool {
-        let len = into.len();
-        preadv2(&run.file.file, &mut [IoSliceMut::new(into)], offset, ReadWriteFlags::NOWAIT)
-            == Ok(len)
-    }
-
-    /// Has the system start on a read that is about to be made.
-    pub fn announce(run: &Run, range: &Range<u64>) {
-        let len = (range.end - range.start).try_into().ok();
-        let _ = fadvise(&run.file.file, range.start, len, Advice::WillNeed);
-    }
-}
-
-#[cfg(not(target_os = "linux"))]
-mod os_cache {
-    pub fn try_read(_: &super::Run, _: &mut [u8], _: u64) -> bool {
-        false
-    }
-
-    pub fn announce(_: &super::Run, _: &std::ops::Range<u64>) {}
 }

@@ -6,6 +6,7 @@ mod group;
 pub(crate) mod ledger;
 mod lookup;
 mod merge;
+mod pages;
 mod record;
 mod run;
 mod stack;

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::envelope::{self, Magic};
 use super::files::{Files, StoredFile};
 use super::group::{Group, Page};
+use super::pages::Mapping;
 use crate::budget::Charge;
 use crate::region::Region;
 
@@ -34,6 +35,7 @@ pub(crate) struct Run {
     pub(super) groups: Vec<Group>,
     /// The index of every group, once a lookup has found room for it.
     index: OnceLock<(Region<u8>, Charge)>,
+    pub(super) mapping: Mapping,
     _directory: Charge,
 }
 
@@ -53,7 +55,15 @@ impl Run {
         let charge = Charge::new(&file.files.budget);
         charge.set(size_of_val(&*groups));
         let (file, index) = (Arc::new(file), OnceLock::new());
-        Self { file, record, records, groups, index, _directory: charge }
+        Self {
+            file,
+            record,
+            records,
+            groups,
+            index,
+            mapping: Mapping::default(),
+            _directory: charge,
+        }
     }
 
     pub(super) fn trailer(records: u64, nonce: u32, groups: &[Group]) -> Vec<u8> {

@@ -10,12 +10,16 @@ use super::files::{Files, StoredFile};
 use super::group::{Block, Fence, Group, build_filter};
 use super::record::{Record, Shape, TOMBSTONE};
 use super::run::{MAGIC, Run, RunRecord, page_crc};
+use crate::budget::Loan;
+use crate::region::HUGE_PAGE;
 
 /// A page ends with the record that takes it to this size. A miss reads and checks one page, and
 /// each page costs 12 bytes of memory.
 const PAGE_BYTES: usize = 768;
 const GROUP_BYTES: usize = 64 << 10;
-const WRITE_BYTES: usize = 256 << 10;
+/// Linux caches a file in pieces as large as its writes, and huge ones are the cheapest to map.
+/// This is the size of a write when there is no memory for a huge one.
+const SMALL_WRITE: usize = 256 << 10;
 
 pub(crate) struct RunWriter<'a> {
     /// `None` in a dry run, which only counts bytes.
@@ -26,6 +30,8 @@ pub(crate) struct RunWriter<'a> {
     /// The bytes before those in `buffer`.
     written: u64,
     buffer: Vec<u8>,
+    /// For a buffer of [`HUGE_PAGE`] bytes.
+    loan: Option<Loan<'a>>,
     group_start: usize,
     page_start: usize,
     /// The length of `buffer` at which the next record starts a page.
@@ -51,6 +57,7 @@ impl<'a> RunWriter<'a> {
             page_start: buffer.len(),
             page_limit: 0,
             buffer,
+            loan: None,
             previous: 0,
             records: 0,
             hashes: Vec::new(),
@@ -96,9 +103,14 @@ impl<'a> RunWriter<'a> {
         self.end_page();
         if self.buffer.len() - self.group_start >= GROUP_BYTES {
             self.end_group();
-            if self.buffer.len() >= WRITE_BYTES {
-                self.write()?;
+            if let Some(files) = self.files.filter(|_| self.groups.len() == 1) {
+                self.loan = files.budget.borrow(HUGE_PAGE);
             }
+            let step = if self.loan.is_some() { HUGE_PAGE } else { SMALL_WRITE };
+            if self.buffer.len() >= step {
+                self.write(step)?;
+            }
+            self.buffer.reserve_exact((step + 2 * GROUP_BYTES).saturating_sub(self.buffer.len()));
             self.group_start = self.buffer.len();
         }
         self.fences.push(Fence { first_hash, end: 0 });
@@ -138,16 +150,16 @@ impl<'a> RunWriter<'a> {
         self.fences.clear();
     }
 
-    fn write(&mut self) -> Result<()> {
+    fn write(&mut self, len: usize) -> Result<()> {
         if let Some(files) = self.files {
             let stored = match &mut self.file {
                 Some(stored) => stored,
                 none => none.insert(files.create()?),
             };
-            stored.file.write_all(&self.buffer).at(&stored.path)?;
+            stored.file.write_all(&self.buffer[..len]).at(&stored.path)?;
         }
-        self.written += self.buffer.len() as u64;
-        self.buffer.clear();
+        self.written += len as u64;
+        self.buffer.drain(..len);
         Ok(())
     }
 
@@ -159,7 +171,7 @@ impl<'a> RunWriter<'a> {
         self.end_page();
         self.end_group();
         self.buffer.extend(Run::trailer(self.records, self.nonce, &self.groups));
-        self.write()?;
+        self.write(self.buffer.len())?;
         self.groups.shrink_to_fit();
         let run = self.file.map(|file| {
             let record = RunRecord { id: file.id, bytes: self.written, nonce: self.nonce };
