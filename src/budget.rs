@@ -52,12 +52,19 @@ impl Budget {
         self.used.load(Relaxed)
     }
 
+    /// What may still be taken. It stops short of the limit, as the indexes of runs come and go.
     pub fn free(&self) -> usize {
-        self.limit.saturating_sub(self.used())
+        (self.limit - self.limit / 16).saturating_sub(self.used())
     }
 
     pub fn overdraft(&self) -> usize {
         self.used().saturating_sub(self.limit)
+    }
+
+    /// What a tenant that holds `bytes` and is evicting anyway should hold afterwards.
+    pub fn fair_size(&self, bytes: usize) -> usize {
+        let excess = self.used().saturating_sub(self.limit - self.limit / 32);
+        bytes - (excess / 4).min(bytes / 8)
     }
 
     /// What one save or import may hold in buffers. The fixed part comes out of the 48 MiB that

@@ -23,6 +23,8 @@
 //! ```
 
 mod budget;
+#[cfg(feature = "cli")]
+pub mod cli;
 mod cold;
 mod hot;
 mod parallel;
@@ -31,6 +33,8 @@ mod region;
 mod rows;
 mod simd;
 mod store;
+#[cfg(feature = "ctr")]
+pub mod train;
 
 pub use emberkv_api as api;
 pub use emberkv_api::{Error, Options, Result, RowAccessor};

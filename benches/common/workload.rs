@@ -4,7 +4,7 @@ pub const BATCH: usize = 26_624;
 const ZIPF_EXPONENT: f64 = 1.05;
 
 /// How often each row is asked for.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub enum Skew {
     Zipf,
     Uniform,
@@ -30,7 +30,9 @@ impl Skew {
     /// The keys of `count` batches. Popular rows are spread over the order of loading.
     pub fn batches(self, rows: u64, count: usize, key: fn(u64) -> u64, seed: u64) -> Vec<u64> {
         let mut random = fastrand::Rng::with_seed(seed);
-        (0..count * BATCH).map(|_| key(self.draw(rows, &mut random) * 2_654_435_761 % rows)).collect()
+        (0..count * BATCH)
+            .map(|_| key(self.draw(rows, &mut random) * 2_654_435_761 % rows))
+            .collect()
     }
 }
 

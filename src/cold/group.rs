@@ -7,31 +7,52 @@ use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
 
+use super::SHARD_BITS;
 use crate::region::prefetch;
 
 /// With six bits set in one 128-bit block, this lets about 1 absent key in 130 through.
 const FILTER_BITS_PER_KEY: usize = 12;
+/// A guess of a page is nearly always within half this many of the truth.
+const NEARBY: usize = 12;
 
 /// A group's entry in the run's directory.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct Group {
-    pub first_hash: u64,
+    /// The floor of its first page.
+    pub floor: u64,
     pub offset: u64,
-    /// The bytes of index in the groups before this one.
-    pub index_before: u64,
+    /// The pages and filter blocks in the groups before this one.
+    pub pages_before: u32,
+    pub blocks_before: u32,
     pub data_bytes: u32,
     pub index_crc: u32,
     pub pages: u32,
     pub blocks: u32,
 }
 
+/// The low bits of a hash that a fence leaves out.
+const FLOOR_BITS: u32 = 32 - SHARD_BITS;
+
+/// `hash`, rounded down to what a fence can hold. A page has the hashes from its floor up to the
+/// next page's.
+#[inline(always)]
+pub(super) fn floor(hash: u64) -> u64 {
+    hash >> FLOOR_BITS << FLOOR_BITS
+}
+
+/// The bits of a floor that its shard does not imply.
+#[inline(always)]
+pub(super) fn prefix(hash: u64) -> u32 {
+    (hash >> FLOOR_BITS) as u32
+}
+
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, packed)]
 pub(super) struct Fence {
-    pub first_hash: u64,
-    /// Where the page ends, counted from the start of the group.
-    pub end: u32,
+    pub prefix: u32,
+    /// Where the page starts in its group.
+    pub start: u16,
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -55,6 +76,12 @@ impl Probe {
     }
 
     #[inline(always)]
+    pub fn passes(&self, filter: &[Block]) -> bool {
+        let [low, high] = filter[self.block(filter.len() as u32)].0;
+        (self.bits[0] & !low) | (self.bits[1] & !high) == 0
+    }
+
+    #[inline(always)]
     fn block(&self, blocks: u32) -> usize {
         ((u64::from(self.spread) * u64::from(blocks)) >> 32) as usize
     }
@@ -75,7 +102,7 @@ pub(super) fn build_filter(hashes: &[u64], filter: &mut Vec<Block>) {
 /// A page's place in its run.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct Page {
-    pub first_hash: u64,
+    pub floor: u64,
     pub offset: u64,
     pub bytes: u32,
 }
@@ -95,53 +122,57 @@ impl Group {
         self.offset + u64::from(self.data_bytes)
     }
 
-    /// Where this group's index lies among those of the whole run.
-    pub fn index_range(&self) -> Range<usize> {
-        self.index_before as usize..self.index_before as usize + self.index_bytes()
+    /// The fences and the filter in the bytes of this group's index.
+    pub fn parts<'a>(&self, index: &'a [u8]) -> (&'a [Fence], &'a [Block]) {
+        let (fences, filter) = index[..self.index_bytes()].split_at(self.fence_bytes());
+        (bytemuck::cast_slice(fences), bytemuck::cast_slice(filter))
     }
 
+    /// Where this group's fences lie among those of the whole run.
     #[inline(always)]
-    pub fn fences<'a>(&self, index: &'a [u8]) -> &'a [Fence] {
-        bytemuck::cast_slice(&index[..self.fence_bytes()])
+    pub fn fence_range(&self) -> Range<usize> {
+        self.pages_before as usize..self.pages_before as usize + self.pages as usize
     }
 
+    /// Where this group's filter lies among those of the whole run.
     #[inline(always)]
-    pub fn may_hold(&self, index: &[u8], probe: &Probe) -> bool {
-        let at = self.fence_bytes() + probe.block(self.blocks) * size_of::<Block>();
-        let [low, high]: [u64; 2] = bytemuck::pod_read_unaligned(&index[at..at + 16]);
-        (probe.bits[0] & !low) | (probe.bits[1] & !high) == 0
+    pub fn filter_range(&self) -> Range<usize> {
+        self.blocks_before as usize..self.blocks_before as usize + self.blocks as usize
     }
 
-    /// The page that `hash` would be in if the hashes up to `end_hash` were evenly spread.
+    /// The page that `hash` would be in if the hashes up to `end_prefix` were evenly spread.
     #[inline(always)]
-    pub fn guess_page(&self, index: &[u8], hash: u64, end_hash: u64) -> usize {
-        let from_first = |hash: u64| (hash.saturating_sub(self.first_hash) >> 1) as i64 as f32;
-        let share = from_first(hash) / (from_first(end_hash) + 1.0);
+    pub fn guess_page(&self, fences: &[Fence], hash: u64, end_prefix: u32) -> usize {
+        let from_floor = |to: u32| to.saturating_sub(prefix(self.floor)) as f32;
+        let share = from_floor(prefix(hash)) / (from_floor(end_prefix) + 1.0);
         let guess = ((share * self.pages as f32) as u32).min(self.pages - 1) as usize;
-        prefetch(index, guess * size_of::<Fence>());
+        prefetch(fences, guess.saturating_sub(NEARBY / 2));
+        prefetch(fences, guess + NEARBY / 2);
         guess
     }
 
-    /// The page that holds `hash` if any does, found by walking from page `at`.
+    /// The page that holds `hash` if any does.
     #[inline(always)]
-    pub fn page(&self, index: &[u8], hash: u64, mut at: usize) -> Page {
-        let fences = self.fences(index);
-        while at > 0 && fences[at].first_hash > hash {
-            at -= 1;
-        }
-        while fences.get(at + 1).is_some_and(|next| next.first_hash <= hash) {
-            at += 1;
-        }
-        self.page_at(fences, at)
+    pub fn page(&self, fences: &[Fence], hash: u64, guess: usize) -> Page {
+        let reached = |fence: &Fence| fence.prefix <= prefix(hash);
+        let start = guess.saturating_sub(NEARBY / 2).min(fences.len().saturating_sub(NEARBY));
+        let nearby = fences[start..].first_chunk::<NEARBY>();
+        let count =
+            match nearby.map(|near| near.iter().map(|fence| usize::from(reached(fence))).sum()) {
+                Some(count @ 1..NEARBY) => start + count,
+                _ => fences.partition_point(reached),
+            };
+        self.page_at(fences, count.saturating_sub(1))
     }
 
     #[inline(always)]
     pub fn page_at(&self, fences: &[Fence], at: usize) -> Page {
-        let start = at.checked_sub(1).map_or(0, |before| fences[before].end);
+        let Fence { prefix, start } = fences[at];
+        let end = fences.get(at + 1).map_or(self.data_bytes, |next| next.start.into());
         Page {
-            first_hash: fences[at].first_hash,
+            floor: self.floor & !(u64::MAX >> SHARD_BITS) | u64::from(prefix) << FLOOR_BITS,
             offset: self.offset + u64::from(start),
-            bytes: fences[at].end.saturating_sub(start),
+            bytes: end.saturating_sub(start.into()),
         }
     }
 }
@@ -157,8 +188,7 @@ mod tests {
         let hashes: Vec<_> = (0..2000).map(|_| in_group()).collect();
         let mut filter = Vec::new();
         build_filter(&hashes, &mut filter);
-        let group = Group { blocks: filter.len() as u32, ..Group::zeroed() };
-        let passes = |hash| group.may_hold(bytemuck::cast_slice(&filter), &Probe::new(hash));
+        let passes = |hash| Probe::new(hash).passes(&filter);
         assert!(hashes.into_iter().all(passes));
         assert!((0..100_000).filter(|_| passes(in_group())).count() < 1000);
     }

@@ -7,15 +7,10 @@ use std::sync::Arc;
 
 use emberkv_api::Result;
 
-use super::group::Probe;
+use super::group::{Block, Fence, Probe};
 use super::pages::{self, Request, at_least};
 use super::record::{Record, Shape};
 use super::run::Run;
-
-/// The share of the budget, in percent, up to which a stack's oldest run may load its index.
-/// Younger runs are asked more often for their size, so they may go further.
-const OLDEST_INDEX_SHARE: usize = 50;
-const YOUNG_INDEX_SHARE: usize = 65;
 
 #[derive(Clone, Copy)]
 struct Wanted {
@@ -65,13 +60,15 @@ impl Lookup {
             if self.wanted.is_empty() {
                 break;
             }
-            let share = if age + 1 == runs.len() { OLDEST_INDEX_SHARE } else { YOUNG_INDEX_SHARE };
+            let oldest = age + 1 == runs.len();
             self.pages.clear();
-            match run.resident_index(share)? {
-                Some(index) => self.locate_in_memory(run, index),
+            match run.resident_index(oldest)? {
+                Some((fences, filters)) => self.locate_in_memory(run, fences, filters),
                 None => self.locate_on_disk(run)?,
             }
-            if self.read_pages(run, shape, &mut found)? > 0 {
+            let count = self.read_pages(run, shape, &mut found)?;
+            run.index.record_reads(self.pages.len(), count);
+            if count > 0 {
                 self.wanted.retain(|wanted| wanted.tag != FOUND);
             }
         }
@@ -79,39 +76,39 @@ impl Lookup {
     }
 
     #[inline(always)]
-    fn locate_in_memory(&mut self, run: &Run, index: &[u8]) {
+    fn locate_in_memory(&mut self, run: &Run, fences: &[Fence], filters: Option<&[Block]>) {
         self.passed.resize(self.wanted.len(), [0; 3]);
-        let (mut group_at, mut count) = (0, 0);
+        let mut count = 0;
         for (at, wanted) in self.wanted.iter().enumerate() {
-            group_at = group_of(run, wanted.hash, group_at);
-            let group = &run.groups[group_at];
-            self.passed[count] = [at as u32, group_at as u32, 0];
-            count +=
-                usize::from(group.may_hold(&index[group.index_before as usize..], &wanted.probe));
+            let group = run.group_of(wanted.hash);
+            self.passed[count] = [at as u32, group as u32, 0];
+            let filter = filters.map(|all| &all[run.groups[group].filter_range()]);
+            count += usize::from(filter.is_none_or(|filter| wanted.probe.passes(filter)));
         }
-        for [at, group_at, guess] in &mut self.passed[..count] {
-            let (group, hash) = (&run.groups[*group_at as usize], self.wanted[*at as usize].hash);
-            let end = end_hash(run, *group_at as usize);
-            *guess = group.guess_page(&index[group.index_before as usize..], hash, end) as u32;
+        for [at, group, guess] in &mut self.passed[..count] {
+            let (end, group) = (run.end_prefix(*group as usize), &run.groups[*group as usize]);
+            let hash = self.wanted[*at as usize].hash;
+            *guess = group.guess_page(&fences[group.fence_range()], hash, end) as u32;
         }
-        self.pages.extend(self.passed[..count].iter().map(|&[at, group_at, guess]| {
-            let (group, hash) = (&run.groups[group_at as usize], self.wanted[at as usize].hash);
-            (at, group.page(&index[group.index_before as usize..], hash, guess as usize))
-        }));
+        for &[at, group, guess] in &self.passed[..count] {
+            let (group, hash) = (&run.groups[group as usize], self.wanted[at as usize].hash);
+            self.pages.push((at, group.page(&fences[group.fence_range()], hash, guess as usize)));
+        }
     }
 
     fn locate_on_disk(&mut self, run: &Run) -> Result<()> {
-        let (mut group_at, mut loaded) = (0, None);
+        let mut loaded = None;
         for (at, wanted) in self.wanted.iter().enumerate() {
-            group_at = group_of(run, wanted.hash, group_at);
-            let group = &run.groups[group_at];
+            let number = run.group_of(wanted.hash);
+            let group = &run.groups[number];
             let index = at_least(&mut self.buffer, group.index_bytes());
-            if loaded.replace(group_at) != Some(group_at) {
+            if loaded.replace(number) != Some(number) {
                 run.read_index(group, index)?;
             }
-            if group.may_hold(index, &wanted.probe) {
-                let guess = group.guess_page(index, wanted.hash, end_hash(run, group_at));
-                self.pages.push((at as u32, group.page(index, wanted.hash, guess)));
+            let (fences, filter) = group.parts(index);
+            if wanted.probe.passes(filter) {
+                let guess = group.guess_page(fences, wanted.hash, run.end_prefix(number));
+                self.pages.push((at as u32, group.page(fences, wanted.hash, guess)));
             }
         }
         Ok(())
@@ -135,8 +132,7 @@ impl Lookup {
                 let page = &requests[0].1;
                 let (records_end, mut at) = (run.check_page(page, bytes)?, 0);
                 let malformed = || run.damaged("page", page.offset);
-                let mut record =
-                    shape.read(bytes, &mut at, page.first_hash).ok_or_else(malformed)?;
+                let mut record = shape.read(bytes, &mut at, page.floor).ok_or_else(malformed)?;
                 for &(wanted, _) in requests {
                     let wanted = &mut self.wanted[wanted as usize];
                     while record.hash < wanted.hash && at < records_end {
@@ -152,27 +148,4 @@ impl Lookup {
         )?;
         Ok(count)
     }
-}
-
-/// The group that could hold `hash`, which is `from` or a later one.
-#[inline(always)]
-fn group_of(run: &Run, hash: u64, from: usize) -> usize {
-    let reached = |at: usize| run.groups.get(at).is_some_and(|group| group.first_hash <= hash);
-    let (mut at, mut stride) = (from, 4);
-    while reached(at + stride) {
-        at += stride;
-        stride *= 2;
-    }
-    while stride > 1 {
-        stride /= 2;
-        at += usize::from(reached(at + stride)) * stride;
-    }
-    at
-}
-
-/// Where a group's hashes end. The last group is taken to reach to the end of its shard.
-#[inline(always)]
-fn end_hash(run: &Run, group: usize) -> u64 {
-    let shard_end = run.groups[group].first_hash | u64::MAX >> super::SHARD_BITS;
-    run.groups.get(group + 1).map_or(shard_end, |next| next.first_hash)
 }

@@ -46,11 +46,11 @@ impl Cursor {
             (self.next_group, self.next_page) = (self.next_group + 1, 0);
         }
         let group = &groups[self.next_group - 1];
-        let fences = group.fences(&self.buffer[group.data_bytes as usize..]);
+        let (fences, _) = group.parts(&self.buffer[group.data_bytes as usize..]);
         let page = group.page_at(fences, self.next_page);
         let start = (page.offset - group.offset) as usize;
         self.page_end = start + self.run.check_page(&page, &self.buffer[start..])?;
-        (self.hash, self.body) = (page.first_hash, start..start);
+        (self.hash, self.body) = (page.floor, start..start);
         self.next_page += 1;
         Ok(true)
     }

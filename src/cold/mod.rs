@@ -3,6 +3,7 @@
 pub(crate) mod envelope;
 pub(crate) mod files;
 mod group;
+mod index;
 pub(crate) mod ledger;
 mod lookup;
 mod merge;

@@ -27,8 +27,10 @@ const READ_NANOS: u64 = 700;
 /// One read in so many checks whether the run is in the OS cache.
 const CACHE_CHECK_INTERVAL: usize = 16;
 const LARGEST_WINDOW: u64 = 16 << 20;
-/// What a window costs to unmap while other threads are running.
-const WINDOW_NANOS: u64 = 8000;
+/// What a window costs to unmap.
+const WINDOW_NANOS: u64 = 4000;
+/// The smallest piece in which the system caches a run that was just written.
+const FAULT_BYTES: u64 = 256 << 10;
 /// How many pages ahead a window is prefetched.
 const LOOKAHEAD: usize = 4;
 
@@ -39,7 +41,7 @@ pub(super) type Request = (u32, Page);
 #[derive(Default)]
 pub(super) struct Mapping {
     map: OnceLock<Option<Mmap>>,
-    /// About 700 if the system caches the file in huge pages, and 30,000 or more if not.
+    /// From about 1,000 if the system caches the file in huge pages, to 30,000 in small ones.
     nanos_per_mib: AtomicU64,
 }
 
@@ -57,7 +59,7 @@ pub(super) fn for_each(
         let window_start = first.offset - first.offset % HUGE_PAGE as u64;
         let fitting =
             requests.partition_point(|(_, page)| page.offset < window_start + LARGEST_WINDOW);
-        let window = reader.window(requests, fitting, window_start, buffer);
+        let window = reader.window(&requests[..fitting], window_start);
         let (mut left, later) = requests.split_at(fitting);
         while !left.is_empty() {
             let (count, start, bytes) = match &window {
@@ -160,17 +162,11 @@ impl<'a> Reader<'a> {
         false
     }
 
-    /// Maps the first `count` of `requests`, if that is cheaper than reading them.
-    fn window(
-        &mut self,
-        requests: &[Request],
-        count: usize,
-        start: u64,
-        buffer: &mut Vec<u8>,
-    ) -> Option<Window<'a>> {
+    /// Maps the pages of `requests`, if that is cheaper than reading them.
+    fn window(&self, requests: &[Request], start: u64) -> Option<Window<'a>> {
         let (run, mapping) = (self.run, &self.run.mapping);
-        let gain = (count as u64 * READ_NANOS).checked_sub(WINDOW_NANOS)?;
-        let end = end_of(&requests[count - 1].1) + SLACK as u64;
+        let gain = (requests.len() as u64 * READ_NANOS).checked_sub(WINDOW_NANOS)?;
+        let end = end_of(&requests.last()?.1) + SLACK as u64;
         let end = end.next_multiple_of(HUGE_PAGE as u64).min(run.record.bytes);
         let rate = mapping.nanos_per_mib.load(Relaxed);
         if (rate * (end - start)) >> 20 > gain {
@@ -178,20 +174,26 @@ impl<'a> Reader<'a> {
             mapping.nanos_per_mib.store(rate - rate / 128, Relaxed);
             return None;
         }
-        let sample = requests[count / 2].1.offset;
-        if !self.read_if_cached(at_least(buffer, 1), sample, requests) {
-            return None;
-        }
         let range = start as usize..end as usize;
         let loan = run.file.files.budget.borrow(range.len())?;
-        let map = mapping.map.get_or_init(|| os::map(run)).as_ref()?;
-        let (window, began) = (Window { map, range, _loan: loan }, Instant::now());
-        let filled = os::fill(map, &window.range);
-        let nanos = if filled { began.elapsed().as_nanos() as u64 } else { 1 << 30 };
-        // One slow fill may only mean that the thread was interrupted.
-        let measured = ((nanos << 20) / (end - start)).min(1 << 30);
-        mapping.nanos_per_mib.store(measured.min(8 * rate + 50_000), Relaxed);
-        filled.then_some(window)
+        let began = Instant::now();
+        let map =
+            os::is_cached(run, &range).then(|| mapping.map.get_or_init(|| os::map(run)).as_ref());
+        let window = map.flatten().map(|map| Window { map, range, _loan: loan });
+        if let Some(window) = &window {
+            // The system maps a neighbourhood on the first touch, and prefetches need it mapped.
+            let near =
+                |a: &Request, b: &Request| a.1.offset / FAULT_BYTES == b.1.offset / FAULT_BYTES;
+            let firsts =
+                requests.chunk_by(near).map(|pages| window.map[pages[0].1.offset as usize]);
+            std::hint::black_box(firsts.fold(0, u8::wrapping_add));
+        }
+        // One slow window may only mean that the thread was interrupted.
+        let nanos = if window.is_some() { began.elapsed().as_nanos() as u64 } else { 2 * gain };
+        mapping
+            .nanos_per_mib
+            .store(((nanos << 20) / (end - start)).min(2 * rate + 10_000), Relaxed);
+        window
     }
 }
 
@@ -206,6 +208,7 @@ pub(super) fn at_least(buffer: &mut Vec<u8>, len: usize) -> &mut [u8] {
 #[cfg(target_os = "linux")]
 mod os {
     use std::io::IoSliceMut;
+    use std::os::fd::AsRawFd;
 
     use memmap2::{MmapOptions, UncheckedAdvice};
     use rustix::fs::{Advice, fadvise};
@@ -225,13 +228,28 @@ mod os {
 
     #[allow(unsafe_code)]
     pub fn map(run: &Run) -> Option<Mmap> {
-        // SAFETY: a run never changes once written. Only bytes that `fill` has just found to be
-        // there are touched, so a cut file or a failing disk gives an error and not a signal.
+        // SAFETY: a run never changes once written. Only bytes that were just found in the OS
+        // cache are touched, so a cut file or a failing disk gives an error and not a signal.
         unsafe { MmapOptions::new().len(run.record.bytes as usize).map(&run.file.file) }.ok()
     }
 
-    pub fn fill(map: &Mmap, range: &Range<usize>) -> bool {
-        map.advise_range(memmap2::Advice::PopulateRead, range.start, range.len()).is_ok()
+    /// Whether all of `range` is in the OS cache. Before Linux 6.5 the answer is always no.
+    #[allow(unsafe_code)]
+    pub fn is_cached(run: &Run, range: &Range<usize>) -> bool {
+        const CACHESTAT: libc::c_long = 451;
+        let (asked, mut counts) = ([range.start as u64, range.len() as u64], [0u64; 5]);
+        // SAFETY: the call reads two 64-bit words from the first pointer, and writes five to the
+        // second, of which the first is the number of cached pages.
+        let status = unsafe {
+            libc::syscall(
+                CACHESTAT,
+                run.file.file.as_raw_fd(),
+                &raw const asked,
+                &raw mut counts,
+                0,
+            )
+        };
+        status == 0 && counts[0] as usize >= range.len().div_ceil(rustix::param::page_size())
     }
 
     #[allow(unsafe_code)]
@@ -258,7 +276,7 @@ mod os {
         None
     }
 
-    pub fn fill(_: &Mmap, _: &Range<usize>) -> bool {
+    pub fn is_cached(_: &Run, _: &Range<usize>) -> bool {
         false
     }
 

@@ -5,7 +5,7 @@
 //! ```
 
 use std::os::unix::fs::FileExt;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use emberkv_api::{AtPath, Error, Result};
 use serde::{Deserialize, Serialize};
@@ -13,9 +13,9 @@ use serde::{Deserialize, Serialize};
 use super::envelope::{self, Magic};
 use super::files::{Files, StoredFile};
 use super::group::{Group, Page};
+use super::index::RunIndex;
 use super::pages::Mapping;
 use crate::budget::Charge;
-use crate::region::Region;
 
 pub(super) const MAGIC: &Magic = b"emberRUN";
 
@@ -33,8 +33,7 @@ pub(crate) struct Run {
     pub record: RunRecord,
     pub records: u64,
     pub(super) groups: Vec<Group>,
-    /// The index of every group, once a lookup has found room for it.
-    index: OnceLock<(Region<u8>, Charge)>,
+    pub(super) index: RunIndex,
     pub(super) mapping: Mapping,
     _directory: Charge,
 }
@@ -53,8 +52,8 @@ impl Run {
         groups: Vec<Group>,
     ) -> Self {
         let charge = Charge::new(&file.files.budget);
-        charge.set(size_of_val(&*groups));
-        let (file, index) = (Arc::new(file), OnceLock::new());
+        charge.set(size_of_val(&*groups) + RunIndex::bytes_for(&groups));
+        let (file, index) = (Arc::new(file), RunIndex::new(&groups));
         Self {
             file,
             record,
@@ -109,10 +108,8 @@ impl Run {
     }
 
     pub(super) fn check_index(&self, group: &Group, index: &[u8]) -> Result<()> {
-        let ends = || group.fences(index).iter().map(|fence| fence.end);
-        if crc32fast::hash(index) == group.index_crc
-            && ends().is_sorted()
-            && ends().next_back() == Some(group.data_bytes)
+        let starts = group.parts(index).0.iter().map(|fence| u32::from(fence.start));
+        if crc32fast::hash(index) == group.index_crc && starts.chain([group.data_bytes]).is_sorted()
         {
             return Ok(());
         }
@@ -136,22 +133,6 @@ impl Run {
     #[cold]
     pub(super) fn damaged(&self, part: &str, offset: u64) -> Error {
         Error::corrupt(&self.file.path, format!("the {part} at byte {offset} fails its check"))
-    }
-
-    /// The whole index, unless indexes already fill `percent` of the budget.
-    pub(super) fn resident_index(&self, percent: usize) -> Result<Option<&[u8]>> {
-        if self.index.get().is_none() {
-            let bytes = self.groups.last().map_or(0, |last| last.index_range().end);
-            let Some(charge) = self.file.files.budget.charge_run_index(bytes, percent) else {
-                return Ok(None);
-            };
-            let mut index = Region::new(bytes);
-            for group in &self.groups {
-                self.read_index(group, &mut index[group.index_range()])?;
-            }
-            let _ = self.index.set((index, charge));
-        }
-        Ok(self.index.get().map(|(index, _)| &index[..]))
     }
 }
 
@@ -177,11 +158,12 @@ fn parse_trailer(payload: &[u8], nonce: u32, end: u64) -> Option<(u64, Vec<Group
     let directory = rest.strip_prefix(&nonce.to_le_bytes())?;
     let groups: Vec<Group> =
         directory.chunks_exact(size_of::<Group>()).map(bytemuck::pod_read_unaligned).collect();
-    let tiled = groups.iter().try_fold((12, 0), |(offset, index_before), group| {
-        let sound = (group.offset, group.index_before) == (offset, index_before);
-        let index_bytes = group.index_bytes() as u64;
+    let tiled = groups.iter().try_fold((12, 0, 0), |expected, group| {
+        let sound =
+            (group.offset, group.fence_range().start, group.filter_range().start) == expected;
+        let end = group.index_offset() + group.index_bytes() as u64;
         (sound && group.pages > 0 && group.blocks > 0)
-            .then(|| (group.index_offset() + index_bytes, index_before + index_bytes))
+            .then(|| (end, group.fence_range().end, group.filter_range().end))
     })?;
     (tiled.0 == end && !groups.is_empty()).then_some((u64::from_le_bytes(*records), groups))
 }

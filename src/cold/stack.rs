@@ -89,7 +89,7 @@ fn neighbours(sizes: &[u64]) -> Option<Range<usize>> {
     let smallest = windows.min_by_key(|window| sizes[window.clone()].iter().sum::<u64>());
     // A large run is not rewritten just to take in a few small ones under it.
     let worthwhile = |range: &Range<usize>| {
-        range.len() >= FAN_IN && sizes[range.clone()].iter().sum::<u64>() >= 2 * sizes[range.start]
+        range.len() >= FAN_IN && sizes[range.clone()].iter().sum::<u64>() >= 4 * sizes[range.start]
     };
     (0..sizes.len()).map(alike).find(worthwhile).or(smallest.filter(|_| sizes.len() >= MANY_RUNS))
 }

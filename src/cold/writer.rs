@@ -7,15 +7,16 @@ use emberkv_api::{AtPath, Result};
 
 use super::envelope;
 use super::files::{Files, StoredFile};
-use super::group::{Block, Fence, Group, build_filter};
+use super::group::{Block, Fence, Group, build_filter, floor, prefix};
 use super::record::{Record, Shape, TOMBSTONE};
 use super::run::{MAGIC, Run, RunRecord, page_crc};
 use crate::budget::Loan;
 use crate::region::HUGE_PAGE;
 
 /// A page ends with the record that takes it to this size. A miss reads and checks one page, and
-/// each page costs 12 bytes of memory.
-const PAGE_BYTES: usize = 768;
+/// each page costs 6 bytes of memory.
+const PAGE_BYTES: usize = 384;
+/// No page starts this far into a group, so that a fence can say where it does in 16 bits.
 const GROUP_BYTES: usize = 64 << 10;
 /// Linux caches a file in pieces as large as its writes, and huge ones are the cheapest to map.
 /// This is the size of a write when there is no memory for a huge one.
@@ -89,8 +90,10 @@ impl<'a> RunWriter<'a> {
     #[inline(always)]
     fn begin(&mut self, hash: u64, kind: usize) -> Result<()> {
         assert!(hash > self.previous || self.records == 0, "records arrive in order of hash");
-        if self.buffer.len() >= self.page_limit {
-            self.start_page(hash)?;
+        if self.buffer.len() >= self.page_limit
+            && (floor(hash) > self.previous || self.records == 0)
+        {
+            self.start_page(floor(hash))?;
         }
         Shape::begin(kind, hash - self.previous, &mut self.buffer);
         self.previous = hash;
@@ -99,7 +102,7 @@ impl<'a> RunWriter<'a> {
         Ok(())
     }
 
-    fn start_page(&mut self, first_hash: u64) -> Result<()> {
+    fn start_page(&mut self, floor: u64) -> Result<()> {
         self.end_page();
         if self.buffer.len() - self.group_start >= GROUP_BYTES {
             self.end_group();
@@ -113,19 +116,20 @@ impl<'a> RunWriter<'a> {
             self.buffer.reserve_exact((step + 2 * GROUP_BYTES).saturating_sub(self.buffer.len()));
             self.group_start = self.buffer.len();
         }
-        self.fences.push(Fence { first_hash, end: 0 });
-        self.previous = first_hash;
-        self.page_start = self.buffer.len();
+        (self.previous, self.page_start) = (floor, self.buffer.len());
+        self.fences.push(Fence {
+            prefix: prefix(floor),
+            start: (self.page_start - self.group_start) as u16,
+        });
         self.page_limit = self.page_start + PAGE_BYTES;
         Ok(())
     }
 
     fn end_page(&mut self) {
-        if let Some(fence) = self.fences.last_mut() {
+        if !self.fences.is_empty() {
             let offset = self.written + self.page_start as u64;
             let crc = page_crc(self.nonce, offset, &self.buffer[self.page_start..]);
             self.buffer.extend_from_slice(&crc.to_le_bytes());
-            fence.end = (self.buffer.len() - self.group_start) as u32;
         }
     }
 
@@ -138,9 +142,10 @@ impl<'a> RunWriter<'a> {
         self.buffer.extend_from_slice(bytemuck::cast_slice(&self.fences));
         self.buffer.extend_from_slice(bytemuck::cast_slice(&self.filter));
         self.groups.push(Group {
-            first_hash: self.hashes[0],
+            floor: floor(self.hashes[0]),
             offset: self.written + self.group_start as u64,
-            index_before: self.groups.last().map_or(0, |last| last.index_range().end as u64),
+            pages_before: self.groups.last().map_or(0, |last| last.fence_range().end as u32),
+            blocks_before: self.groups.last().map_or(0, |last| last.filter_range().end as u32),
             data_bytes: (index_start - self.group_start) as u32,
             index_crc: crc32fast::hash(&self.buffer[index_start..]),
             pages: self.fences.len() as u32,

@@ -23,19 +23,11 @@ fn cell(entry: &Entry) -> usize {
 
 /// A decision on which entries go. It holds until the hot tier next changes.
 pub(crate) struct Eviction {
-    /// For each kind and hit count, the share of [`ALL`] that goes.
-    shares: [u32; CELLS],
-    /// Makes the share a different set of keys each time.
-    multiplier: u64,
+    /// The entries that go and are dirty.
+    pub dirty: Vec<Entry>,
+    survivors: Vec<Entry>,
     bytes: usize,
     room: usize,
-}
-
-impl Eviction {
-    #[inline(always)]
-    pub fn takes(&self, entry: &Entry) -> bool {
-        ((entry.hash.wrapping_mul(self.multiplier) >> 48) as u32) < self.shares[cell(entry)]
-    }
 }
 
 impl Hot {
@@ -45,9 +37,10 @@ impl Hot {
     }
 
     /// Plans to live in `bytes`, a third of them free, with room for `room` more keys.
+    #[inline(always)]
     pub fn plan_eviction(&self, bytes: usize, room: usize) -> Eviction {
         let mut counts = [0usize; CELLS];
-        self.index.for_each(|entry| counts[cell(&entry)] += 1);
+        self.index.for_each_lane(|entry, used| counts[cell(&entry)] += usize::from(used));
         let size = |cell: usize| ENTRY_BYTES + self.slabs[cell % KINDS].row_bytes();
         let score = |cell: usize| {
             let cost = if cell.is_multiple_of(KINDS) { ABSENT_MISS_COST } else { ROW_MISS_COST };
@@ -59,6 +52,7 @@ impl Hot {
         let headroom = self.bytes_of(self.with_room(Sizes::default(), room));
         let mut left =
             bytes.saturating_sub(headroom).min(self.bytes_of(self.lens()) * 9 / 8) * 2 / 3;
+        // For each kind and hit count, the share of `ALL` that goes.
         let mut shares = [ALL; CELLS];
         for cell in cells {
             let held = counts[cell] * size(cell);
@@ -66,43 +60,50 @@ impl Hot {
                 ((held.saturating_sub(left) as f64 / held as f64) * f64::from(ALL)) as u32;
             left = left.saturating_sub(held);
         }
+        // The share is a different set of keys each time.
         let multiplier = (2 * self.evictions + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        Eviction { shares, multiplier, bytes, room }
+        let [mut dirty, mut survivors] = [(); 2].map(|()| Vec::with_capacity(self.index.len()));
+        self.index.split(
+            [&mut dirty, &mut survivors],
+            #[inline(always)]
+            |entry| {
+                let goes =
+                    ((entry.hash.wrapping_mul(multiplier) >> 48) as u32) < shares[cell(entry)];
+                [goes & entry.handle.is_dirty(), !goes]
+            },
+        );
+        Eviction { dirty, survivors, bytes, room }
     }
 
-    /// Drops the entries that `eviction` takes, dirty or not.
-    pub fn evict(&mut self, eviction: &Eviction) {
+    /// Keeps only the survivors of `eviction`.
+    #[inline(always)]
+    pub fn evict(&mut self, mut eviction: Eviction) {
         let mut survivors = Sizes::default();
         let mut kept: [Vec<u64>; KINDS] =
             std::array::from_fn(|kind| vec![0; self.slabs[kind].capacity() / 64 + 1]);
-        self.index.for_each(|entry| {
-            let (kind, slot, stays) =
-                (entry.handle.kind(), entry.handle.slot(), !eviction.takes(&entry));
-            survivors[kind] += usize::from(stays);
-            kept[kind][slot / 64] |= u64::from(stays) << (slot % 64);
-        });
-        survivors[0] = survivors.iter().sum();
-        let capacities = self.next_capacities(survivors, eviction);
+        for Entry { handle, .. } in &eviction.survivors {
+            survivors[handle.kind()] += 1;
+            kept[handle.kind()][handle.slot() / 64] |= 1 << (handle.slot() % 64);
+        }
+        survivors[0] = eviction.survivors.len();
+        let capacities = self.next_capacities(survivors, &eviction);
 
         // A survivor beyond the new end of its slab moves into the next hole before it.
         let mut next_word = [0; KINDS];
-        self.index.retain(capacities[0], |entry| {
-            if eviction.takes(entry) {
-                return false;
-            }
-            let (kind, slot) = (entry.handle.kind(), entry.handle.slot());
-            if kind != 0 && slot >= survivors[kind] {
+        for Entry { handle, .. } in &mut eviction.survivors {
+            let kind = handle.kind();
+            if handle.slot() >= survivors[kind] {
                 let (words, word) = (&mut kept[kind], &mut next_word[kind]);
                 while words[*word] == u64::MAX {
                     *word += 1;
                 }
                 let hole = *word * 64 + words[*word].trailing_ones() as usize;
                 words[*word] |= 1 << (hole % 64);
-                self.slabs[kind].copy(slot, hole);
-                entry.handle = Handle::new(kind, hole).dirty(entry.handle.is_dirty());
+                self.slabs[kind].copy(handle.slot(), hole);
+                *handle = Handle::new(kind, hole).dirty(handle.is_dirty());
             }
-            true
-        });
+        }
+        self.index.refill(capacities[0], &eviction.survivors);
         for kind in 1..KINDS {
             self.slabs[kind].packed(survivors[kind]);
             self.slabs[kind].resize(capacities[kind]);
@@ -127,12 +128,16 @@ impl Hot {
                 .min(Handle::SLOTS / 2)
                 .max(needed[kind])
         });
-        // Resizing copies, so a near miss is left alone.
+        // Pages that are given back must be faulted in again, so a near miss is left alone.
         let near = |kind: usize| {
             held[kind] >= needed[kind]
                 && planned[kind].abs_diff(held[kind]) * self.unit_bytes(kind) <= eviction.bytes / 32
         };
-        if self.bytes() <= eviction.bytes && (0..KINDS).all(near) { held } else { planned }
+        if self.bytes() <= eviction.bytes + eviction.bytes / 64 && (0..KINDS).all(near) {
+            held
+        } else {
+            planned
+        }
     }
 }
 
@@ -148,18 +153,18 @@ mod tests {
         let groups = [(1, 2), (2, 3), (2, 15)];
         for n in 0..3000u64 {
             let (kind, hits) = groups[n as usize % 3];
-            let handle = hot.take(kind);
+            let handle = hot.take(kind).dirty(true);
             hot.row_mut(handle).fill(n as f32);
             hot.index.insert(Entry { hash: n.wrapping_mul(0x2545_f491_4f6c_dd1d), handle, hits });
         }
-        hot.evict(&hot.plan_eviction(hot.bytes_of(hot.lens()), 0));
+        hot.evict(hot.plan_eviction(hot.bytes_of(hot.lens()), 0));
 
         let mut left = [0; 3];
-        hot.index.for_each(|entry| {
+        for entry in hot.dirty() {
             let n = hot.row(entry.handle)[3] as u64;
             assert_eq!(entry.hash, n.wrapping_mul(0x2545_f491_4f6c_dd1d));
             left[n as usize % 3] += 1;
-        });
+        }
         assert!(matches!(left, [1000, 200..400, 1000]), "{left:?}");
     }
 }

@@ -1,7 +1,7 @@
 //! The flat map from a key's hash to its row's slot and hit counter.
 //!
 //! A bucket is one cache line of five entries, and a full one spills into the next. An entry
-//! never moves except in [`Index::retain`], so its [`Place`] can be kept for a batch. Buckets are
+//! never moves except in [`Index::refill`], so its [`Place`] can be kept for a batch. Buckets are
 //! chosen by the low half of the hash, because runs, and so scans, are ordered by the high half.
 
 use bytemuck::{Pod, Zeroable};
@@ -38,12 +38,8 @@ impl Bucket {
     }
 
     #[inline(always)]
-    fn entries(&self) -> impl Iterator<Item = Entry> {
-        (0..self.len().min(LANES)).map(|lane| Entry {
-            hash: self.hashes[lane],
-            handle: self.handles[lane],
-            hits: self.hits(lane),
-        })
+    fn entry(&self, lane: usize) -> Entry {
+        Entry { hash: self.hashes[lane], handle: self.handles[lane], hits: self.hits(lane) }
     }
 }
 
@@ -84,7 +80,7 @@ impl Handle {
     }
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Zeroable)]
 pub(crate) struct Entry {
     pub hash: u64,
     pub handle: Handle,
@@ -171,9 +167,12 @@ impl Index {
         &mut self.buckets[(place.0 >> 3) as usize].handles[(place.0 & 7) as usize]
     }
 
+    /// Calls `visit` for every lane, with whether it holds an entry or just stale bits.
     #[inline(always)]
-    pub fn for_each(&self, mut visit: impl FnMut(Entry)) {
-        self.buckets.iter().for_each(|bucket| bucket.entries().for_each(&mut visit));
+    pub fn for_each_lane(&self, mut visit: impl FnMut(Entry, bool)) {
+        for bucket in self.buckets.iter() {
+            (0..LANES).for_each(|lane| visit(bucket.entry(lane), lane < bucket.len()));
+        }
     }
 
     pub fn for_each_handle(&mut self, mut visit: impl FnMut(&mut Handle)) {
@@ -191,57 +190,36 @@ impl Index {
         }
     }
 
-    /// Keeps the entries that `keep` accepts, as it leaves them, with room for `capacity`.
+    /// Appends each entry to the lists that `picks` says. That is unpredictable, so no branch
+    /// depends on it.
     #[inline(always)]
-    pub fn retain(&mut self, capacity: usize, mut keep: impl FnMut(&mut Entry) -> bool) {
-        if capacity != self.capacity() {
-            let old = std::mem::replace(self, Self::new(capacity));
-            return old.for_each(|mut entry| {
-                if keep(&mut entry) {
-                    self.insert(entry);
-                }
-            });
-        }
-        // An entry lands in its own bucket or an earlier one, unless it had spilled past the end.
-        let mut wrapped = Vec::new();
-        self.len = 0;
-        for at in 0..self.buckets.len() {
-            let old = self.buckets[at];
-            self.buckets[at].state = 0;
-            for mut entry in old.entries() {
-                if !keep(&mut entry) {
-                    continue;
-                } else if self.home(entry.hash) > at {
-                    wrapped.push(entry);
-                } else {
-                    self.insert(entry);
+    pub fn split(&self, lists: [&mut Vec<Entry>; 2], picks: impl Fn(&Entry) -> [bool; 2]) {
+        const CHUNK: usize = 64;
+        let mut staged = [[Entry::zeroed(); 512]; 2];
+        for buckets in self.buckets.chunks(CHUNK) {
+            let mut lens = [0; 2];
+            for bucket in buckets {
+                for lane in 0..LANES {
+                    let (entry, used) = (bucket.entry(lane), lane < bucket.len());
+                    let picked = picks(&entry);
+                    for list in 0..2 {
+                        staged[list][lens[list] % 512] = entry;
+                        lens[list] += usize::from(used & picked[list]);
+                    }
                 }
             }
-        }
-        for entry in wrapped {
-            self.insert(entry);
+            (0..2).for_each(|list| lists[list].extend_from_slice(&staged[list][..lens[list]]));
         }
     }
-}
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn retain_keeps_entries_that_spilled_around_the_end() {
-        // The first twelve all belong in the last bucket, and the rest in the first.
-        let hash = |n: u64| n << 32 | if n < 12 { u32::MAX.into() } else { 0 };
-        for capacity in [20, 64] {
-            let mut index = Index::new(20);
-            for n in 0..20 {
-                index.insert(Entry { hash: hash(n), handle: Handle::new(1, n as usize), hits: 0 });
-            }
-            index.retain(capacity, |entry| entry.handle.slot() % 3 != 0);
-            for n in 0..20 {
-                let slot = index.hit(hash(n)).map(|place| index.handle(place).slot() as u64);
-                assert_eq!(slot, (n % 3 != 0).then_some(n));
-            }
+    /// Makes the index hold just `entries`, with room for `capacity`.
+    #[inline(always)]
+    pub fn refill(&mut self, capacity: usize, entries: &[Entry]) {
+        self.buckets.resize(capacity.div_ceil(FILL).max(1));
+        self.buckets.iter_mut().for_each(|bucket| bucket.state = 0);
+        self.len = 0;
+        for &entry in entries {
+            self.insert(entry);
         }
     }
 }

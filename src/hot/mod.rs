@@ -6,6 +6,7 @@ mod eviction;
 mod index;
 mod slab;
 
+use emberkv_api::words;
 use index::{ENTRY_BYTES, Index};
 pub(crate) use index::{Entry, Handle, Place};
 use slab::Slab;
@@ -77,8 +78,8 @@ impl Hot {
         let (lower, upper) = self.slabs.split_at_mut(wide.kind());
         let old = lower[narrow.kind()].row(narrow.slot());
         let (kept, gained) = upper[0].row_mut(wide.slot()).split_at_mut(old.len());
-        kept.copy_from_slice(old);
-        gained.fill(0.0);
+        words::copy(old, kept);
+        words::clear(gained);
         self.release(narrow);
         wide
     }
@@ -94,17 +95,12 @@ impl Hot {
         });
     }
 
-    /// The entries that `chosen` picks, in order of hash.
+    /// The entries that the cold tier has yet to hear of.
     #[inline(always)]
-    pub fn sorted(&self, chosen: impl Fn(&Entry) -> bool) -> Vec<(u64, Handle)> {
-        let mut entries = Vec::new();
-        self.index.for_each(|entry| {
-            if chosen(&entry) {
-                entries.push((entry.hash, entry.handle));
-            }
-        });
-        entries.sort_unstable_by_key(|&(hash, _)| hash);
-        entries
+    pub fn dirty(&self) -> Vec<Entry> {
+        let mut dirty = Vec::with_capacity(self.index.len());
+        self.index.split([&mut dirty, &mut Vec::new()], |entry| [entry.handle.is_dirty(), false]);
+        dirty
     }
 
     /// Whether `keys` more keys fit, whatever their kinds.
@@ -142,7 +138,9 @@ impl Hot {
 
     fn resize(&mut self, capacities: Sizes) {
         if capacities[0] != self.index.capacity() {
-            self.index.retain(capacities[0], |_| true);
+            let mut entries = Vec::with_capacity(self.index.len());
+            self.index.split([&mut entries, &mut Vec::new()], |_| [true, false]);
+            self.index.refill(capacities[0], &entries);
         }
         (1..KINDS).for_each(|kind| self.slabs[kind].resize(capacities[kind]));
     }

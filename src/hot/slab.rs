@@ -57,7 +57,7 @@ impl Slab {
             return slot;
         }
         if self.end == self.capacity {
-            self.resize(self.capacity + self.capacity / 8 + 1);
+            self.resize(self.capacity + self.capacity / 32 + 1);
         }
         self.end += 1;
         self.prefetch(self.end + 4);
@@ -83,10 +83,7 @@ impl Slab {
 
     #[cold]
     pub fn resize(&mut self, capacity: usize) {
-        if capacity != self.capacity {
-            let (mut words, used) = (Region::new(capacity * self.width), self.end * self.width);
-            words[..used].copy_from_slice(&self.words[..used]);
-            (self.words, self.capacity) = (words, capacity);
-        }
+        self.words.resize(capacity * self.width);
+        self.capacity = capacity;
     }
 }

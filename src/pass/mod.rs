@@ -83,6 +83,17 @@ impl<'a, S> Pass<'a, S> {
     pub fn progress(self, report: &'a (dyn Fn(u64, u64) + Sync)) -> Self {
         Self { progress: Some(report), ..self }
     }
+
+    /// The same pass, with its kind of save in another type.
+    #[cfg(feature = "cli")]
+    pub(crate) fn try_map<T>(
+        self,
+        map: impl FnOnce(S) -> crate::Result<T>,
+    ) -> crate::Result<Pass<'a, T>> {
+        let Self { day, shrink, save, format, servers, dry_run, progress } = self;
+        let save = save.map(|(kind, to)| map(kind).map(|kind| (kind, to))).transpose()?;
+        Ok(Pass { day, shrink, save, format, servers, dry_run, progress })
+    }
 }
 
 /// What a pass did.

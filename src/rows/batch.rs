@@ -6,7 +6,7 @@ use std::cell::Cell;
 use std::collections::HashMap;
 use std::sync::OnceLock;
 
-use emberkv_api::{Clock, Push, Result, RowAccessor};
+use emberkv_api::{Clock, Push, Result, RowAccessor, words};
 
 use super::hash::{SHARDS, Salt, shard_of};
 use super::shard::{Scratch, Shard, State};
@@ -22,7 +22,7 @@ const KEYS_AT_ONCE: usize = 1 << 16;
 /// Waking a helper takes about as long as this many keys that are all in memory.
 const KEYS_PER_HELPER: usize = 2048;
 /// How many keys ahead a row is prefetched.
-const LOOKAHEAD: usize = 8;
+const LOOKAHEAD: usize = 20;
 
 thread_local! {
     static SCRATCH: Cell<Scratch> = Cell::default();
@@ -112,7 +112,7 @@ fn run_piece<O: Operation>(
 fn create<A: RowAccessor>(accessor: &A, state: &mut State, key: u64, clock: Clock) -> Handle {
     let handle = state.hot.take(1);
     let row = state.hot.row_mut(handle);
-    row.fill(0.0);
+    words::clear(row);
     accessor.create(key, row, clock);
     state.cold.len += 1;
     handle
@@ -144,7 +144,7 @@ impl<'a, A: RowAccessor> Operation for Pulling<'a, A> {
         let mut handle = *state.hot.index.handle(place);
         if handle.kind() == 0 {
             if !self.creates {
-                return out.fill(0.0);
+                return words::clear(out);
             }
             handle = create(self.accessor, state, self.salt.key(hash), self.clock);
             store(state, place, handle);

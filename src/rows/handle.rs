@@ -213,7 +213,7 @@ impl<A: RowAccessor> RowTable<A> {
         self.table.settings.lock().accessor(&self.table.name)
     }
 
-    #[cfg(all(feature = "cli", feature = "ctr"))]
+    #[cfg(feature = "ctr")]
     pub(crate) fn job(&self) -> Option<String> {
         self.table.meta().job
     }

@@ -36,9 +36,61 @@ pub(crate) fn shard_of(hash: u64) -> usize {
     (hash >> (64 - SHARD_BITS)) as usize
 }
 
+/// Sorts items of one shard. Hashes are evenly spread, so dealing the items into about as many
+/// bins leaves little to compare.
+pub(crate) fn sort_by_hash<T: Copy>(
+    items: &mut Vec<T>,
+    spare: &mut Vec<T>,
+    hash: impl Fn(&T) -> u64,
+) {
+    if items.len() < 32 {
+        return items.sort_unstable_by_key(hash);
+    }
+    let bits = (items.len().ilog2() + 1).min(18);
+    let bin = |item: &T| (hash(item) << SHARD_BITS >> (64 - bits)) as usize;
+    let mut starts = vec![0u32; 1 << bits];
+    items.iter().for_each(|item| starts[bin(item)] += 1);
+    let (mut sum, mut fullest) = (0, 0);
+    for start in &mut starts {
+        fullest = fullest.max(*start);
+        sum += std::mem::replace(start, sum);
+    }
+    spare.resize(items.len(), items[0]);
+    for item in &*items {
+        let next = &mut starts[bin(item)];
+        spare[*next as usize] = *item;
+        *next += 1;
+    }
+    std::mem::swap(items, spare);
+    if fullest > 32 {
+        // Keys that were taken from a scan are not evenly spread.
+        return items
+            .chunk_by_mut(|a, b| bin(a) == bin(b))
+            .for_each(|bin| bin.sort_unstable_by_key(&hash));
+    }
+    for mut at in 1..items.len() {
+        while at > 0 && hash(&items[at - 1]) > hash(&items[at]) {
+            items.swap(at - 1, at);
+            at -= 1;
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn hashes_sort_whether_they_are_spread_or_bunched() {
+        for (len, spread) in [(5, 60), (3000, 60), (3000, 50), (3000, 8)] {
+            let mut hashes: Vec<_> =
+                (0..len).map(|_| 5 << 60 | fastrand::u64(..1 << spread)).collect();
+            let mut expected = hashes.clone();
+            expected.sort_unstable();
+            sort_by_hash(&mut hashes, &mut vec![1; 9], |&hash| hash);
+            assert_eq!(hashes, expected);
+        }
+    }
 
     #[test]
     fn patterned_keys_spread_over_shards_and_buckets_and_come_back() {

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use emberkv_api::Result;
 use parking_lot::Mutex;
 
+use super::hash::sort_by_hash;
 use super::image::Cold;
 use crate::budget::{Charge, Tenant};
 use crate::cold::files::Files;
@@ -17,7 +18,7 @@ use crate::hot::{Entry, Handle, Hot, Place};
 use crate::simd::dispatch;
 
 /// How many keys ahead a bucket is prefetched.
-const LOOKAHEAD: usize = 16;
+const LOOKAHEAD: usize = 40;
 /// Deleted keys are written to their journal once so many are waiting.
 const MOST_WAITING_DELETES: usize = 8192;
 
@@ -48,6 +49,7 @@ pub(crate) struct Scratch {
     pub places: Vec<Place>,
     /// The hash and position of each key that had none.
     missed: Vec<(u64, u32)>,
+    spare: Vec<(u64, u32)>,
     lookup: Lookup,
 }
 
@@ -85,7 +87,7 @@ impl Shard {
             if evicted {
                 state.hot.grow(missing);
             } else if !state.hot.try_grow(missing, self.files.budget.free()) {
-                self.evict(state, state.hot.bytes() + self.files.budget.free() / 32, missing)?;
+                self.evict(state, self.files.budget.fair_size(state.hot.bytes()), missing)?;
                 evicted = true;
             }
         }
@@ -98,9 +100,9 @@ impl Shard {
 
     /// Reads the missed keys from the runs. One that has no row is remembered as absent.
     fn fetch(&self, state: &mut State, scratch: &mut Scratch) -> Result<()> {
-        let Scratch { places, missed, lookup } = scratch;
+        let Scratch { places, missed, spare, lookup } = scratch;
         let State { hot, cold, .. } = state;
-        missed.sort_unstable_by_key(|&(hash, _)| hash);
+        sort_by_hash(missed, spare, |&(hash, _)| hash);
         let (entries, rows) = (hot.index.len(), hot.rows());
         dispatch(
             #[inline(always)]
@@ -155,25 +157,22 @@ impl Shard {
         dispatch(
             #[inline(always)]
             || {
-                let eviction = state.hot.plan_eviction(bytes, room);
-                self.write_out(state, |entry| eviction.takes(entry))?;
-                state.hot.evict(&eviction);
+                let mut eviction = state.hot.plan_eviction(bytes, room);
+                self.write_out(state, std::mem::take(&mut eviction.dirty))?;
+                state.hot.evict(eviction);
                 self.settle(state)
             },
         )
     }
 
-    /// Writes the dirty entries that `chosen` picks as a new run. They stay marked as dirty.
+    /// Writes `entries` as a new run.
     #[inline(always)]
-    fn write_out(&self, state: &mut State, chosen: impl Fn(&Entry) -> bool) -> Result<()> {
-        if !state.dirty {
-            return Ok(());
-        }
-        let entries = state.hot.sorted(|entry| entry.handle.is_dirty() & chosen(entry));
+    fn write_out(&self, state: &mut State, mut entries: Vec<Entry>) -> Result<()> {
+        sort_by_hash(&mut entries, &mut Vec::new(), |entry| entry.hash);
         let mut rows = RunWriter::new(Some(&self.files), &self.shape);
-        for (at, &(hash, handle)) in entries.iter().enumerate() {
-            if let Some(&(_, later)) = entries.get(at + LOOKAHEAD) {
-                state.hot.prefetch_row(later);
+        for (at, &Entry { hash, handle, .. }) in entries.iter().enumerate() {
+            if let Some(later) = entries.get(at + LOOKAHEAD) {
+                state.hot.prefetch_row(later.handle);
             }
             match handle.kind() {
                 TOMBSTONE if state.cold.rows.is_empty() => {}
@@ -183,7 +182,7 @@ impl Shard {
         }
         let (rows, _) = rows.finish()?;
         if let Some(changed) = &mut state.cold.changed {
-            changed.push(self.journal_run(entries.iter().map(|&(hash, _)| hash))?);
+            changed.push(self.journal_run(entries.iter().map(|entry| entry.hash))?);
         }
         state.cold.rows.push(rows);
         Ok(())
@@ -211,7 +210,7 @@ impl Shard {
         if state.dirty {
             dispatch(
                 #[inline(always)]
-                || self.write_out(state, |_| true),
+                || self.write_out(state, state.hot.dirty()),
             )?;
             self.journal_deletes(state)?;
             state.hot.index.for_each_handle(|handle| *handle = handle.dirty(false));

@@ -123,7 +123,7 @@ impl Drop for Owner {
 }
 
 /// Names become parts of paths, so they are kept plain.
-fn check_name(what: &str, name: &str) -> Result<()> {
+pub(crate) fn check_name(what: &str, name: &str) -> Result<()> {
     let plain = name.chars().all(|letter| letter.is_alphanumeric() || "_-.".contains(letter));
     if plain && (1..=128).contains(&name.len()) && !name.starts_with(['.', '-']) {
         return Ok(());

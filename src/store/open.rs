@@ -58,7 +58,7 @@ impl StoreOptions {
     /// How often the store commits by itself; each minute by default. It waits longer if commits
     /// would take over a tenth of the time.
     pub fn commit_every(self, interval: Duration) -> Self {
-        Self { commit_every: interval, ..self }
+        Self { commit_every: interval.min(Duration::from_secs(u32::MAX.into())), ..self }
     }
 
     /// Opens the store in the directory `path`. One that holds anything else is left untouched.
@@ -106,6 +106,17 @@ impl StoreOptions {
         shared.files.remove_all_but(kept.into_iter())?;
         let threads = Mutex::new(background::start(&shared, self.commit_every));
         Ok(Store(Arc::new(Owner { shared, threads })))
+    }
+
+    /// Fails as [`Self::open`] would for these options or this path, but touches nothing.
+    #[cfg(all(feature = "cli", feature = "ctr"))]
+    pub(crate) fn check(&self, path: &Path) -> Result<()> {
+        self.resources().and(directory::is_store(path)).map(drop)
+    }
+
+    #[cfg(all(feature = "cli", feature = "ctr"))]
+    pub(crate) fn memory_if_unset(self, bytes: usize) -> Self {
+        Self { memory: self.memory.or(Some(bytes)), ..self }
     }
 
     fn resources(&self) -> Result<(usize, usize)> {

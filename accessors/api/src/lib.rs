@@ -8,6 +8,7 @@ mod options;
 mod row;
 mod rows;
 mod save;
+pub mod words;
 
 pub use error::{AtPath, Error, Result};
 pub use options::{Configured, Options, choose};

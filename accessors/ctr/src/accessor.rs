@@ -2,7 +2,7 @@
 
 use emberkv_api::{
     Clock, Configured, Field, Options, Push, Result, RowAccessor, RowWriter, SaveTarget, Scan,
-    Verdict,
+    Verdict, words,
 };
 use serde_json::Value;
 
@@ -163,8 +163,8 @@ impl RowAccessor for Ctr {
         let (head, embedx) = out.split_at_mut(3);
         head.copy_from_slice(&[show, click, row[EMBED_W]]);
         match row.get(self.short..self.short + embedx.len()) {
-            Some(weights) => embedx.copy_from_slice(weights),
-            None => embedx.fill(0.0),
+            Some(weights) => words::copy(weights, embedx),
+            None => words::clear(embedx),
         }
     }
 

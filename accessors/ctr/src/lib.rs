@@ -3,8 +3,10 @@
 
 mod accessor;
 mod ageing;
+pub mod clicklog;
 mod formats;
 mod layout;
+mod lines;
 mod random;
 mod rule;
 mod save;

@@ -56,7 +56,8 @@ impl Rocks {
         // SAFETY: this is the library that `run` built. It is never unloaded, as it has threads.
         let library = Box::leak(Box::new(unsafe { Library::new(path) }.expect("start with ./run")));
         let mut rocks = Self { library, peer: std::ptr::null_mut(), dim };
-        let open: extern "C" fn(*const c_char, usize, usize) -> *mut c_void = rocks.symbol("peer_open");
+        let open: extern "C" fn(*const c_char, usize, usize) -> *mut c_void =
+            rocks.symbol("peer_open");
         let dir = CString::new(dir.as_os_str().as_encoded_bytes()).unwrap();
         rocks.peer = open(dir.as_ptr(), dim, memory);
         rocks
@@ -75,13 +76,15 @@ impl Rocks {
 impl Side for Rocks {
     fn pull(&mut self, keys: &[u64], values: &mut [f32]) {
         assert_eq!(values.len(), keys.len() * (3 + self.dim));
-        let pull: extern "C" fn(*mut c_void, *const u64, usize, *mut f32) = self.symbol("peer_pull");
+        let pull: extern "C" fn(*mut c_void, *const u64, usize, *mut f32) =
+            self.symbol("peer_pull");
         pull(self.peer, keys.as_ptr(), keys.len(), values.as_mut_ptr());
     }
 
     fn push(&mut self, keys: &[u64], values: &[f32]) {
         assert_eq!(values.len(), keys.len() * (4 + self.dim));
-        let push: extern "C" fn(*mut c_void, *const u64, usize, *const f32) = self.symbol("peer_push");
+        let push: extern "C" fn(*mut c_void, *const u64, usize, *const f32) =
+            self.symbol("peer_push");
         push(self.peer, keys.as_ptr(), keys.len(), values.as_ptr());
     }
 

@@ -41,7 +41,8 @@ pub fn run(options: &Options, scratch: &Path) {
             measure(&mut *open(dir.path()), dir.path(), dim, rows, options.batches)
         };
         let ours = measure(&|dir| Box::new(Ember::open(dir, dim, memory)));
-        let peer = (!options.alone).then(|| measure(&|dir| Box::new(Rocks::open(dir, dim, memory))));
+        let peer =
+            (!options.alone).then(|| measure(&|dir| Box::new(Rocks::open(dir, dim, memory))));
 
         println!("\nD = {dim}, {rows} rows, {} MiB of memory\n", memory >> 20);
         println!("| Work | emberkv | Peer | Ratio |\n|---|--:|--:|--:|");
@@ -52,7 +53,10 @@ pub fn run(options: &Options, scratch: &Path) {
         }
         if let Some(peer) = peer {
             for (ours, theirs) in ours.answers.iter().zip(&peer.answers) {
-                assert!((ours - theirs).abs() <= 1e-4 * theirs.abs() + 1e-4, "{ours} is not {theirs}");
+                assert!(
+                    (ours - theirs).abs() <= 1e-4 * theirs.abs() + 1e-4,
+                    "{ours} is not {theirs}"
+                );
             }
             println!("\nBoth gave the same {} values.", ours.answers.len());
         }
@@ -73,7 +77,10 @@ fn measure(side: &mut dyn Side, dir: &Path, dim: usize, rows: u64, batches: usiz
     // Paddle's first push does not train the embedding and the peer's does, so it has no gradient.
     let first = pushes(dim, false, 3);
     figures.push(("Load and commit, ns a row", per_row(time(|| push_all(side, &first)))));
-    figures.push(("Update every row and commit, ns a row", per_row(time(|| push_all(side, &gradients[0])))));
+    figures.push((
+        "Update every row and commit, ns a row",
+        per_row(time(|| push_all(side, &gradients[0]))),
+    ));
 
     let mut train = |side: &mut dyn Side, keys: &[u64]| {
         for (keys, values) in keys.chunks(BATCH).zip(gradients.iter().cycle()) {
@@ -81,20 +88,25 @@ fn measure(side: &mut dyn Side, dir: &Path, dim: usize, rows: u64, batches: usiz
             side.push(keys, values);
         }
     };
-    let mut disk = Vec::new();
+    let (mut between_commits, mut at_commits) = (Vec::new(), Vec::new());
     for (skew, count, name) in [
         (Skew::Zipf, batches, "Pull + push, Zipf, ns a key"),
         (Skew::Uniform, batches / 3, "Pull + push, uniform, ns a key"),
     ] {
-        train(side, &skew.batches(rows, count / 4, scattered, 1));
-        let (keys, mut spent) = (skew.batches(rows, count, scattered, 2), 0.0);
+        let (warm_up, keys) =
+            (skew.batches(rows, count / 4, scattered, 1), skew.batches(rows, count, scattered, 2));
+        train(side, &warm_up);
         // The size swings between merges, so it is sampled all along.
-        for keys in keys.chunks(count.div_ceil(20) * BATCH) {
-            spent += time(|| train(side, keys));
+        let spent = keys.chunks(count.div_ceil(10) * BATCH).map(|keys| {
+            between_commits.push(disk_bytes(dir));
+            time(|| train(side, keys))
+        });
+        figures.push((name, spent.sum::<f64>() / keys.len() as f64));
+        for keys in warm_up.chunks(count.div_ceil(20) * BATCH) {
+            train(side, keys);
             side.commit();
-            disk.push(disk_bytes(dir));
+            at_commits.push(disk_bytes(dir));
         }
-        figures.push((name, spent / keys.len() as f64));
     }
     let keys = Skew::Zipf.batches(rows, 10, scattered, 3);
     let cold = keys.chunks(BATCH).map(|keys| {
@@ -102,13 +114,18 @@ fn measure(side: &mut dyn Side, dir: &Path, dim: usize, rows: u64, batches: usiz
         drop_os_cache(dir);
         time(|| train(side, keys))
     });
-    figures.push(("Pull + push, Zipf, OS cache dropped, ns a key", cold.sum::<f64>() / keys.len() as f64));
+    figures.push((
+        "Pull + push, Zipf, OS cache dropped, ns a key",
+        cold.sum::<f64>() / keys.len() as f64,
+    ));
 
     files(dir).for_each(|mut file| drop(std::io::copy(&mut file, &mut std::io::sink())));
     train(side, &Skew::Zipf.batches(rows, batches / 10, scattered, 4));
     side.commit();
     figures.push(("Shrink pass, ns a row", per_row(time(|| side.shrink()))));
-    figures.push(("Disk while training, bytes a row", per_row(disk.iter().sum::<f64>() / disk.len() as f64)));
+    let mean = |samples: &[f64]| per_row(samples.iter().sum::<f64>() / samples.len() as f64);
+    figures.push(("Disk while training, at a commit, bytes a row", mean(&at_commits)));
+    figures.push(("Disk while training, between commits, bytes a row", mean(&between_commits)));
     figures.push(("Disk after the pass, bytes a row", per_row(disk_bytes(dir))));
 
     let mut answers = Vec::new();
@@ -127,7 +144,8 @@ fn time(work: impl FnOnce()) -> f64 {
 
 /// A file may be merged away at any moment, and is then left out.
 fn files(dir: &Path) -> impl Iterator<Item = File> {
-    let entries = WalkDir::new(dir).into_iter().flatten().filter(|entry| entry.file_type().is_file());
+    let entries =
+        WalkDir::new(dir).into_iter().flatten().filter(|entry| entry.file_type().is_file());
     entries.filter_map(|entry| File::open(entry.path()).ok())
 }
 

@@ -1,0 +1,115 @@
+//! The lines of a text file, plain, gzip or zstd, with any line ends.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::{Path, PathBuf};
+
+use emberkv_api::{AtPath, Error, Result};
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use flate2::bufread::MultiGzDecoder;
+
+const LONGEST_LINE: usize = 16 << 20;
+const BLOCK: usize = 64 << 10;
+
+pub(crate) struct Lines {
+    /// What errors call the file.
+    name: PathBuf,
+    source: Box<dyn Read + Send>,
+    /// Read, and from `at` on not yet given out.
+    buffer: Vec<u8>,
+    at: usize,
+    number: u64,
+    after_return: bool,
+}
+
+/// A line without its end.
+pub(crate) struct Line<'a> {
+    pub text: &'a [u8],
+    name: &'a Path,
+    number: u64,
+}
+
+impl Line<'_> {
+    pub fn error(&self, cause: impl std::fmt::Display) -> Error {
+        Error::bad_line(self.name, self.number, cause)
+    }
+}
+
+impl Lines {
+    pub fn new(file: File, name: &Path) -> Result<Self> {
+        let mut file = BufReader::with_capacity(BLOCK, file);
+        let bytes: Box<dyn Read + Send> = match file.fill_buf().at(name)? {
+            [0x1f, 0x8b, ..] => Box::new(MultiGzDecoder::new(file)),
+            [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
+                Box::new(zstd::Decoder::with_buffer(file).at(name)?)
+            }
+            _ => Box::new(file),
+        };
+        let source = Box::new(
+            DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes),
+        );
+        Ok(Self {
+            name: name.to_owned(),
+            source,
+            buffer: Vec::new(),
+            at: 0,
+            number: 0,
+            after_return: false,
+        })
+    }
+
+    /// The next line that is not blank.
+    pub fn next(&mut self) -> Result<Option<Line<'_>>> {
+        let mut searched = 0;
+        loop {
+            let rest = &self.buffer[self.at..];
+            let end =
+                memchr::memchr2(b'\n', b'\r', &rest[searched..]).map(|found| searched + found);
+            let len = end.unwrap_or(rest.len());
+            if len > LONGEST_LINE {
+                return Err(Error::bad_line(
+                    &self.name,
+                    self.number + 1,
+                    "it is longer than 16 MiB",
+                ));
+            }
+            if end.is_none() && self.refill()? {
+                searched = len;
+                continue;
+            } else if end.is_none() && len == 0 {
+                return Ok(None);
+            }
+            let (start, ending) = (self.at, self.buffer.get(self.at + len).copied());
+            self.number += u64::from(!(self.after_return && len == 0 && ending == Some(b'\n')));
+            self.after_return = ending == Some(b'\r');
+            (self.at, searched) = (start + len + usize::from(end.is_some()), 0);
+            if !self.buffer[start..start + len].trim_ascii().is_empty() {
+                let text = &self.buffer[start..start + len];
+                return Ok(Some(Line { text, name: &self.name, number: self.number }));
+            }
+        }
+    }
+
+    /// False at the end of the file.
+    fn refill(&mut self) -> Result<bool> {
+        self.buffer.drain(..std::mem::take(&mut self.at));
+        let len = self.buffer.len();
+        self.buffer.resize(len + BLOCK, 0);
+        let read = self.source.read(&mut self.buffer[len..]);
+        self.buffer.truncate(len + *read.as_ref().unwrap_or(&0));
+        match read {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => Ok(true),
+            Err(error) if error.raw_os_error().is_none() => {
+                let cause = format!("the compressed data is cut or damaged ({error})");
+                Err(Error::bad_line(&self.name, self.number + 1, cause))
+            }
+            read => Ok(read.at(&self.name)? > 0),
+        }
+    }
+}
+
+/// A cell as an error may show it: short, and safe for a terminal.
+pub(crate) fn quoted(cell: &[u8]) -> String {
+    let more = if cell.len() > 40 { "…" } else { "" };
+    format!("{:?}{more}", String::from_utf8_lossy(&cell[..cell.len().min(40)]))
+}

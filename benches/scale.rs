@@ -1,0 +1,78 @@
+//! Checks that ten times the rows cost little more per key and stay within the memory budget,
+//! and that patterned keys are as fast as random ones. Each case is a process of its own.
+
+#[path = "common/workload.rs"]
+mod workload;
+
+use std::process::{Command, ExitCode};
+use std::time::Instant;
+
+use emberkv::Store;
+use workload::{BATCH, Skew, full_rows, pushes, scattered};
+
+const MIB: u64 = 1 << 20;
+type Keys = (&'static str, fn(u64) -> u64);
+const RANDOM: Keys = ("random", scattered);
+const CASES: [(u64, u64, Keys); 5] = [
+    (4_000_000, 32, RANDOM),
+    (4_000_000, 32, ("sequential", |row| row)),
+    (4_000_000, 32, ("multiples of 2³²", |row| row << 32)),
+    (40_000_000, 256, RANDOM),
+    (40_000_000, 8, RANDOM),
+];
+
+/// A line of `/proc/self/status`, in bytes.
+fn status(field: &str) -> u64 {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
+    line.trim_end_matches("kB").trim().parse::<u64>().unwrap() << 10
+}
+
+fn run((rows, budget, (name, key)): (u64, u64, Keys)) -> bool {
+    let dir = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let (values, mut pulled) = (pushes(8, true, 0), vec![1.0; BATCH * 11]);
+    let before = status("VmRSS:");
+    let store = Store::options().memory((budget * MIB) as usize).threads(1).open(&dir).unwrap();
+    let table = store.row_table("rows", full_rows(8).unwrap()).unwrap();
+
+    let start = Instant::now();
+    for first in (0..rows).step_by(BATCH) {
+        let keys: Vec<_> = (first..rows.min(first + BATCH as u64)).map(key).collect();
+        table.push(&keys, &values[..keys.len() * 12]).unwrap();
+    }
+    store.commit().unwrap();
+    let load = start.elapsed().as_nanos() as u64 / rows;
+
+    let [zipf, uniform] = [(Skew::Zipf, 1200), (Skew::Uniform, 300)].map(|(skew, batches)| {
+        let times = (0..2 * batches).map(|seed| {
+            let (keys, start) = (skew.batches(rows, 1, key, seed), Instant::now());
+            table.pull(&keys, &mut pulled).unwrap();
+            table.push(&keys, &values).unwrap();
+            start.elapsed().as_nanos() as u64
+        });
+        // The first half warms the hot tier up.
+        times.collect::<Vec<_>>()[batches as usize..].iter().sum::<u64>() / (batches * BATCH as u64)
+    });
+    table.compact(emberkv::Pass::new().shrink()).unwrap();
+    assert_eq!(table.len(), rows);
+    let (grown, allowed) = ((status("VmHWM:") - before) / MIB, budget * 11 / 10 + 48);
+    println!("| {rows} | {budget} | {name} | {load} | {zipf} | {uniform} | {grown} | {allowed} |");
+    grown <= allowed
+}
+
+fn main() -> ExitCode {
+    let kept = match std::env::args().find_map(|argument| argument.parse::<usize>().ok()) {
+        Some(case) => run(CASES[case]),
+        None => {
+            println!(
+                "| Rows | Budget, MiB | Keys | Load, ns | Zipf, ns | Uniform, ns | Peak growth, MiB | Allowed |"
+            );
+            println!("|--:|--:|---|--:|--:|--:|--:|--:|");
+            let me = std::env::current_exe().unwrap();
+            let run =
+                |case: usize| Command::new(&me).arg(case.to_string()).status().unwrap().success();
+            (0..CASES.len()).filter(|&case| !run(case)).count() == 0
+        }
+    };
+    if kept { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}

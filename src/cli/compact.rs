@@ -1,0 +1,131 @@
+//! The command that runs passes.
+
+use std::path::PathBuf;
+
+use serde::Serialize;
+
+use super::Context;
+use super::args::Day;
+use super::output::{count, grid, size};
+use crate::{Pass, Report, Result};
+
+/// Shrink and save tables, or just reclaim their space
+#[derive(clap::Args)]
+#[command(after_help = "Example: emberkv compact model.ember --shrink --save delta --to 'out/{n}'")]
+pub(super) struct Compact {
+    /// The store's directory
+    store: PathBuf,
+    /// The table [default: all of them]
+    table: Option<String>,
+    #[command(flatten)]
+    day: Day,
+    /// Drop the rows that have gone stale
+    #[arg(long)]
+    shrink: bool,
+    /// For a CTR table: checkpoint, delta, base, day-end, hot or changes
+    #[arg(long, value_name = "KIND", requires = "to")]
+    save: Option<String>,
+    /// Where to save; {n} is the save's number, and several tables go to DIR/<table>/
+    #[arg(long, value_name = "DIR", requires = "save")]
+    to: Option<PathBuf>,
+    /// The format of the save [default for a CTR table: paddle]
+    #[arg(long, value_name = "F", requires = "save")]
+    format: Option<String>,
+    /// Lay the save out for so many servers
+    #[arg(long, value_name = "N", default_value_t = 1, requires = "save")]
+    servers: u32,
+    /// Report what would happen, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+#[derive(Serialize)]
+struct Summary {
+    #[serde(flatten)]
+    total: Report,
+    dry_run: bool,
+    tables: Vec<TableReport>,
+}
+
+#[derive(Serialize)]
+struct TableReport {
+    table: String,
+    #[serde(flatten)]
+    report: Report,
+}
+
+impl Compact {
+    pub fn run(self, context: &Context) -> Result<()> {
+        let store = context.open(&self.store)?;
+        let names = match &self.table {
+            Some(name) => vec![name.clone()],
+            None => store.stats()?.tables.into_iter().map(|table| table.name).collect(),
+        };
+        let tables: Vec<_> =
+            names.iter().map(|name| context.registry.open(&store, name)).collect::<Result<_>>()?;
+        let mut summary =
+            Summary { total: Report::default(), dry_run: self.dry_run, tables: Vec::new() };
+        for (name, table) in names.iter().zip(tables) {
+            let bar = context.output.progress(format!("Compacting {name}"), Some(1));
+            let progress = |done, total| {
+                bar.update(|state| {
+                    state.set_len(total);
+                    state.set_pos(done);
+                })
+            };
+            let report =
+                table.compact(self.pass((names.len() > 1).then_some(name)).progress(&progress))?;
+            summary.add(name, report);
+        }
+        store.close()?;
+        context.output.summary(&summary, || summary.text())
+    }
+
+    fn pass(&self, folder: Option<&String>) -> Pass<'_, &str> {
+        let mut pass = Pass::new().servers(self.servers);
+        if let Some(day) = self.day.day {
+            pass = if self.day.force { pass.force_day(day) } else { pass.day(day) };
+        }
+        if let (Some(kind), Some(to)) = (&self.save, &self.to) {
+            pass = pass.save(&**kind, folder.map_or(to.clone(), |folder| to.join(folder)));
+        }
+        pass = self.format.iter().fold(pass, Pass::format);
+        pass = if self.shrink { pass.shrink() } else { pass };
+        if self.dry_run { pass.dry_run() } else { pass }
+    }
+}
+
+impl Summary {
+    fn add(&mut self, table: &str, report: Report) {
+        self.total.kept += report.kept;
+        self.total.dropped += report.dropped;
+        self.total.saved += report.saved;
+        self.total.bytes_before += report.bytes_before;
+        self.total.bytes_after += report.bytes_after;
+        self.total.saved_to = report.saved_to.clone().filter(|_| self.tables.is_empty());
+        self.tables.push(TableReport { table: table.to_owned(), report });
+    }
+
+    fn text(&self) -> String {
+        let rows = self.tables.iter().map(|TableReport { table, report }| {
+            let [kept, dropped, saved] = [report.kept, report.dropped, report.saved].map(count);
+            [
+                table.clone(),
+                kept,
+                dropped,
+                saved,
+                size(report.bytes_before),
+                size(report.bytes_after),
+            ]
+        });
+        let mut lines =
+            vec![grid(["Table", "Kept", "Dropped", "Saved", "Disk before", "Disk after"], rows)];
+        if self.dry_run {
+            lines.push("This was a dry run; nothing has changed.".to_owned());
+        } else {
+            let targets = self.tables.iter().filter_map(|table| table.report.saved_to.as_ref());
+            lines.extend(targets.map(|target| format!("Saved to {}.", target.display())));
+        }
+        lines.join("\n")
+    }
+}

@@ -1,0 +1,73 @@
+//! The command line. A program with its own accessors gets all of it from [`run`].
+
+mod args;
+mod compact;
+#[cfg(feature = "ctr")]
+mod demo;
+mod output;
+mod registry;
+mod rows;
+mod tables;
+#[cfg(feature = "ctr")]
+mod train;
+
+use std::io::ErrorKind;
+use std::path::Path;
+use std::process::ExitCode;
+
+use args::{Arguments, Command};
+use clap::Parser;
+use output::Output;
+pub use registry::Registry;
+
+use crate::{Error, Result, Store, StoreOptions};
+
+/// What every command has at hand.
+struct Context {
+    registry: Registry,
+    options: StoreOptions,
+    output: Output,
+}
+
+impl Context {
+    fn open(&self, path: &Path) -> Result<Store> {
+        self.options.clone().create(false).open(path)
+    }
+}
+
+/// Runs the command that the process was started with, and returns its exit status: 0 done,
+/// 1 failed or not found, 2 bad input, 3 damage found.
+pub fn run(registry: Registry) -> ExitCode {
+    let Arguments { command, common } = Arguments::parse();
+    let output = Output::new(common.json, common.quiet);
+    let context = Context { registry, options: common.store_options(), output };
+    let outcome = match command {
+        #[cfg(feature = "ctr")]
+        Command::Demo(demo) => demo.run(&context),
+        Command::Create(create) => create.run(&context),
+        Command::Alter(alter) => alter.run(&context),
+        #[cfg(feature = "ctr")]
+        Command::Train(train) => train.run(&context),
+        Command::Get(get) => get.run(&context),
+        Command::Scan(scan) => scan.run(&context),
+        Command::Delete(delete) => delete.run(&context),
+        Command::Drop(drop) => drop.run(&context),
+        Command::Compact(compact) => compact.run(&context),
+        Command::Stats(stats) => stats.run(&context),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        // The reader of our output has seen enough.
+        Err(Error::Io { source, .. }) if source.kind() == ErrorKind::BrokenPipe => {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            eprintln!("error: {error}");
+            ExitCode::from(match error {
+                Error::BadInput(_) => 2,
+                Error::Corrupt { .. } => 3,
+                _ => 1,
+            })
+        }
+    }
+}

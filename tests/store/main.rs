@@ -1,0 +1,15 @@
+//! Tests through the public API and the command line, one module for each behaviour.
+
+mod ageing;
+mod bad_input;
+mod click_logs;
+mod commands;
+mod crashes;
+mod damage;
+mod model;
+mod paddle_recordings;
+mod randomness;
+mod real_data;
+mod saves;
+mod support;
+mod tiers;
