@@ -7,6 +7,7 @@ use criterion::{Criterion, Throughput};
 use emberkv::ctr::Save;
 use emberkv::{Ctr, Pass, RowTable, Store};
 use workload::{BATCH, Skew, full_rows, pushes, scattered};
+use zstd::bulk::{Compressor, Decompressor};
 
 const ROWS: u64 = 1_000_000;
 
@@ -69,9 +70,27 @@ fn passes(criterion: &mut Criterion) {
     });
 }
 
+/// The alternative to the packing that runs use: zstd on pages of plain rows.
+fn zstd_pages(criterion: &mut Criterion) {
+    let mut group = criterion.benchmark_group("zstd");
+    let page: Vec<u8> =
+        pushes(8, true, 0)[..256].iter().flat_map(|value| value.to_le_bytes()).collect();
+    let (mut packer, mut unpacker) = (Compressor::new(-1).unwrap(), Decompressor::new().unwrap());
+    let packed = packer.compress(&page).unwrap();
+    println!("zstd -1 takes {} bytes to {}", page.len(), packed.len());
+    let mut out = [0; 2048];
+    group.bench_function("compress", |bencher| {
+        bencher.iter(|| packer.compress_to_buffer(&page, &mut out[..]))
+    });
+    group.bench_function("decompress", |bencher| {
+        bencher.iter(|| unpacker.decompress_to_buffer(&packed, &mut out[..]))
+    });
+}
+
 fn main() {
     let mut criterion = Criterion::default().configure_from_args();
     pull_and_push(&mut criterion);
     passes(&mut criterion);
+    zstd_pages(&mut criterion);
     criterion.final_summary();
 }

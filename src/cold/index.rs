@@ -27,6 +27,8 @@ const RANGES_PER_GROUP: usize = 4;
 
 type Resident<T> = OnceLock<(Region<T>, Charge)>;
 
+type Loaded<'a> = (&'a [Fence], Option<&'a [Block]>);
+
 pub(super) struct RunIndex {
     ranges: Vec<u32>,
     fences: Resident<Fence>,
@@ -77,10 +79,7 @@ impl Run {
     }
 
     /// All fences, and all filters if they are needed. `None` if the budget lacks room for that.
-    pub(super) fn resident_index(
-        &self,
-        oldest: bool,
-    ) -> Result<Option<(&[Fence], Option<&[Block]>)>> {
+    pub(super) fn resident_index(&self, oldest: bool) -> Result<Option<Loaded<'_>>> {
         let share = if oldest { OLDEST_SHARE } else { YOUNG_SHARE };
         let fences = self.load(&self.index.fences, share, Group::fence_range, |group, index| {
             group.parts(index).0

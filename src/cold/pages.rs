@@ -1,6 +1,6 @@
 //! Gets the bytes of many pages of one run, by the cheapest means.
 //!
-//! A read call costs about 700 ns even from the OS cache. Where the wanted pages lie close enough
+//! A read call costs 700 to 900 ns even from the OS cache. Where the wanted pages lie close enough
 //! together, it is cheaper to map a window of the file, use it and unmap it again. Windows never
 //! last, because mapped pages count as resident memory. Pages that are not in the OS cache are
 //! asked for together, so that the disk works on them at once.
@@ -23,12 +23,12 @@ use crate::region::{HUGE_PAGE, prefetch};
 /// Pages this close share a read, because a system call costs more than copying the gap.
 const READ_GAP: u64 = 4 << 10;
 const LONGEST_READ: u64 = 64 << 10;
-const READ_NANOS: u64 = 700;
+const READ_NANOS: u64 = 900;
 /// One read in so many checks whether the run is in the OS cache.
 const CACHE_CHECK_INTERVAL: usize = 16;
 const LARGEST_WINDOW: u64 = 16 << 20;
 /// What a window costs to unmap.
-const WINDOW_NANOS: u64 = 4000;
+const WINDOW_NANOS: u64 = 7000;
 /// The smallest piece in which the system caches a run that was just written.
 const FAULT_BYTES: u64 = 256 << 10;
 /// How many pages ahead a window is prefetched.

@@ -18,7 +18,7 @@ const MANY_RUNS: usize = 16;
 /// From this many runs on, writers do the merging themselves.
 const TOO_MANY_RUNS: usize = 24;
 /// Records per 100 live rows at which everything is merged, and at which writers have to help.
-const WASTEFUL: u64 = 150;
+const WASTEFUL: u64 = 133;
 const TOO_WASTEFUL: u64 = 300;
 
 #[derive(Clone, Default)]
@@ -89,7 +89,7 @@ fn neighbours(sizes: &[u64]) -> Option<Range<usize>> {
     let smallest = windows.min_by_key(|window| sizes[window.clone()].iter().sum::<u64>());
     // A large run is not rewritten just to take in a few small ones under it.
     let worthwhile = |range: &Range<usize>| {
-        range.len() >= FAN_IN && sizes[range.clone()].iter().sum::<u64>() >= 4 * sizes[range.start]
+        range.len() >= FAN_IN && sizes[range.clone()].iter().sum::<u64>() >= 3 * sizes[range.start]
     };
     (0..sizes.len()).map(alike).find(worthwhile).or(smallest.filter(|_| sizes.len() >= MANY_RUNS))
 }
@@ -140,7 +140,7 @@ mod tests {
                 }
                 assert!(sizes.len() < MANY_RUNS);
             }
-            assert!(merged < 8 * flushed, "{merged} rewritten for {flushed}");
+            assert!(merged < 10 * flushed, "{merged} rewritten for {flushed}");
         }
     }
 }

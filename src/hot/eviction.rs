@@ -2,7 +2,7 @@
 //!
 //! An entry's score is its decayed hits × the cost of a miss ÷ its bytes. Hits take 16 values and
 //! kinds a few, so a histogram gives the exact cut-off without sorting or sampling. The lowest
-//! third goes at once: the dirty ones make one sorted run, and the index is rebuilt in one sweep.
+//! third or more goes at once: the dirty ones make one sorted run, and the index is rebuilt in one sweep.
 
 use super::index::{ENTRY_BYTES, MOST_HITS};
 use super::{Entry, Handle, Hot, KINDS, Sizes};
@@ -50,8 +50,10 @@ impl Hot {
         cells.sort_by_key(|&cell| std::cmp::Reverse(score(cell)));
 
         let headroom = self.bytes_of(self.with_room(Sizes::default(), room));
-        let mut left =
-            bytes.saturating_sub(headroom).min(self.bytes_of(self.lens()) * 9 / 8) * 2 / 3;
+        let usable = bytes.saturating_sub(headroom).min(self.bytes_of(self.lens()) * 9 / 8);
+        // Where rows only stream through, more of them go at once, which makes fewer runs.
+        let reused: usize = (2 * KINDS..CELLS).map(|cell| counts[cell] * size(cell)).sum();
+        let mut left = reused.clamp(usable / 4, usable * 2 / 3);
         // For each kind and hit count, the share of `ALL` that goes.
         let mut shares = [ALL; CELLS];
         for cell in cells {
