@@ -7,7 +7,7 @@ mod workload;
 use std::process::{Command, ExitCode};
 use std::time::Instant;
 
-use emberkv::Store;
+use emberkv::{Export, Import, Store};
 use workload::{BATCH, Skew, full_rows, pushes, scattered};
 
 const MIB: u64 = 1 << 20;
@@ -60,9 +60,33 @@ fn run((rows, budget, (name, key)): (u64, u64, Keys)) -> bool {
     grown <= allowed
 }
 
+/// A checkpoint of twenty times the smallest budget goes out to 1,000 gzip parts and back.
+fn transfer() -> bool {
+    const ROWS: u64 = 20 * 8 * MIB / 64;
+    let dir = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let (values, before) = (pushes(8, true, 0), status("VmRSS:"));
+    let store = Store::options().memory(8 << 20).open(dir.path().join("store")).unwrap();
+    let accessor = || full_rows(8).unwrap().with("embedx_sgd.initial_range", 0.1).unwrap();
+    let table = store.row_table("rows", accessor()).unwrap();
+    for first in (0..ROWS).step_by(BATCH) {
+        let keys: Vec<_> = (first..ROWS.min(first + BATCH as u64)).map(scattered).collect();
+        table.push(&keys, &values[..keys.len() * 12]).unwrap();
+    }
+    for name in ["paddle", "rows.parquet", "rows.safetensors"] {
+        table.export_to(Export::new(dir.path().join(name))).unwrap();
+        let copy = store.row_table(name, accessor()).unwrap();
+        assert_eq!(copy.import_from(Import::new(dir.path().join(name))).unwrap().rows, ROWS);
+    }
+    let (grown, allowed) = ((status("VmHWM:") - before) / MIB, 8 * 11 / 10 + 48);
+    println!(
+        "\nExports and imports of {ROWS} rows in 8 MiB grew by {grown} MiB, of {allowed} allowed."
+    );
+    grown <= allowed
+}
+
 fn main() -> ExitCode {
     let kept = match std::env::args().find_map(|argument| argument.parse::<usize>().ok()) {
-        Some(case) => run(CASES[case]),
+        Some(case) => CASES.get(case).copied().map_or_else(transfer, run),
         None => {
             println!(
                 "| Rows | Budget, MiB | Keys | Load, ns | Zipf, ns | Uniform, ns | Peak growth, MiB | Allowed |"
@@ -71,7 +95,7 @@ fn main() -> ExitCode {
             let me = std::env::current_exe().unwrap();
             let run =
                 |case: usize| Command::new(&me).arg(case.to_string()).status().unwrap().success();
-            (0..CASES.len()).filter(|&case| !run(case)).count() == 0
+            (0..=CASES.len()).filter(|&case| !run(case)).count() == 0
         }
     };
     if kept { ExitCode::SUCCESS } else { ExitCode::FAILURE }

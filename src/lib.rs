@@ -1,26 +1,11 @@
 //! An embedded, tiered key-value store for embedding tables larger than RAM.
 //!
-//! ```
-//! use emberkv::ctr::{Ctr, Save};
-//! use emberkv::{Pass, Store};
-//!
-//! # let dir = tempfile::tempdir()?;
-//! # std::env::set_current_dir(&dir)?;
-//! let store = Store::options().memory(256 << 20).open("model.ember")?;
-//! let clicks = store.row_table("clicks", Ctr::default().with("embedx_dim", 2)?)?;
-//!
-//! // For each key: slot, show, click, then the gradients of embed_w and embedx_w.
-//! clicks.push(&[42], &[0.0, 3.0, 2.0, -0.6, 0.1, 0.1])?;
-//! // For each key: show, click, embed_w, embedx_w.
-//! let mut values = [0.0; 5];
-//! clicks.pull(&[42], &mut values)?;
-//! assert_eq!(values[..2], [3.0, 2.0]);
-//!
-//! let report = clicks.compact(Pass::new().shrink().save(Save::Base, "out/monday"))?;
-//! assert_eq!((report.kept, report.saved), (1, 1));
-//! store.close()?;
-//! # Ok::<(), Box<dyn std::error::Error>>(())
-//! ```
+//! Open a [`Store`], take a [`RowTable`] from it, pull and push batches, and run a [`Pass`] to
+//! shrink and save it. The README has a whole program.
+
+#[cfg(all(doctest, feature = "ctr"))]
+#[doc = include_str!("../README.md")]
+struct ReadmeExamples;
 
 mod budget;
 #[cfg(feature = "cli")]
@@ -42,6 +27,6 @@ pub use emberkv_api::{Error, Options, Result, RowAccessor};
 pub use emberkv_ctr as ctr;
 #[cfg(feature = "ctr")]
 pub use emberkv_ctr::Ctr;
-pub use pass::{Pass, Report};
+pub use pass::{Export, Exported, Import, Imported, Pass, Report};
 pub use rows::{RowScan, RowTable};
 pub use store::{Stats, Store, StoreOptions, TableStats};

@@ -7,7 +7,7 @@ use emberkv_api::AtPath;
 use jiff::civil::{Date, date};
 use serde_json::{Map, Value};
 
-use super::{compact, rows, tables};
+use super::{compact, rows, stats, tables, tags, transfer};
 use crate::{Error, Options, Result, Store, StoreOptions};
 
 /// An embedded, tiered key-value store for embedding tables larger than RAM.
@@ -36,7 +36,11 @@ pub(super) enum Command {
     Delete(rows::Delete),
     Drop(tables::Drop),
     Compact(compact::Compact),
-    Stats(tables::Stats),
+    Import(transfer::Import),
+    Export(transfer::Export),
+    Tag(tags::Tag),
+    Restore(tags::Restore),
+    Stats(stats::Stats),
 }
 
 #[derive(clap::Args)]
@@ -48,6 +52,9 @@ pub(super) struct Common {
     /// The most threads on one batch or pass [default: one for each core]
     #[arg(long, global = true, value_name = "N")]
     threads: Option<usize>,
+    /// Read the store as it was at this tag, even while another process has it open
+    #[arg(long, global = true, value_name = "NAME")]
+    tag: Option<String>,
     /// Print no progress and no summary
     #[arg(long, global = true)]
     pub quiet: bool,
@@ -59,6 +66,7 @@ pub(super) struct Common {
 impl Common {
     pub fn store_options(&self) -> StoreOptions {
         let options = self.threads.into_iter().fold(Store::options(), StoreOptions::threads);
+        let options = self.tag.iter().fold(options, StoreOptions::tag);
         self.memory
             .map(|size| size.as_u64() as usize)
             .into_iter()
@@ -114,6 +122,20 @@ fn setting(text: &str) -> Result<(String, Value), &'static str> {
     let parsed =
         serde_json::from_str(value).ok().or_else(|| value.parse::<f64>().ok().map(Value::from));
     Ok((name.trim().to_owned(), parsed.unwrap_or_else(|| value.trim().into())))
+}
+
+#[derive(clap::Args)]
+pub(super) struct Files {
+    /// For a CTR table: paddle, downpour, downpour-day, parquet or safetensors [default: as the
+    /// extension says, else paddle]
+    #[arg(long, value_name = "F")]
+    pub format: Option<String>,
+    /// For parquet and safetensors: f32, fp16 or int8 [default: f32]
+    #[arg(long, value_name = "P")]
+    pub precision: Option<String>,
+    /// Lay the files out for so many servers
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    pub servers: u32,
 }
 
 #[derive(clap::Args)]

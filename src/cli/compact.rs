@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use serde::Serialize;
 
 use super::Context;
-use super::args::Day;
-use super::output::{count, grid, size};
+use super::args::{Day, Files};
+use super::output::{count, follow, grid, size};
 use crate::{Pass, Report, Result};
 
 /// Shrink and save tables, or just reclaim their space
@@ -28,12 +28,8 @@ pub(super) struct Compact {
     /// Where to save; {n} is the save's number, and several tables go to DIR/<table>/
     #[arg(long, value_name = "DIR", requires = "save")]
     to: Option<PathBuf>,
-    /// The format of the save [default for a CTR table: paddle]
-    #[arg(long, value_name = "F", requires = "save")]
-    format: Option<String>,
-    /// Lay the save out for so many servers
-    #[arg(long, value_name = "N", default_value_t = 1, requires = "save")]
-    servers: u32,
+    #[command(flatten)]
+    files: Files,
     /// Report what would happen, and change nothing
     #[arg(long)]
     dry_run: bool,
@@ -67,12 +63,7 @@ impl Compact {
             Summary { total: Report::default(), dry_run: self.dry_run, tables: Vec::new() };
         for (name, table) in names.iter().zip(tables) {
             let bar = context.output.progress(format!("Compacting {name}"), Some(1));
-            let progress = |done, total| {
-                bar.update(|state| {
-                    state.set_len(total);
-                    state.set_pos(done);
-                })
-            };
+            let progress = follow(&bar);
             let report =
                 table.compact(self.pass((names.len() > 1).then_some(name)).progress(&progress))?;
             summary.add(name, report);
@@ -82,14 +73,15 @@ impl Compact {
     }
 
     fn pass(&self, folder: Option<&String>) -> Pass<'_, &str> {
-        let mut pass = Pass::new().servers(self.servers);
+        let mut pass = Pass::new().servers(self.files.servers);
         if let Some(day) = self.day.day {
             pass = if self.day.force { pass.force_day(day) } else { pass.day(day) };
         }
         if let (Some(kind), Some(to)) = (&self.save, &self.to) {
             pass = pass.save(&**kind, folder.map_or(to.clone(), |folder| to.join(folder)));
         }
-        pass = self.format.iter().fold(pass, Pass::format);
+        pass = self.files.format.iter().fold(pass, Pass::format);
+        pass = self.files.precision.iter().fold(pass, Pass::precision);
         pass = if self.shrink { pass.shrink() } else { pass };
         if self.dry_run { pass.dry_run() } else { pass }
     }

@@ -7,9 +7,12 @@ mod demo;
 mod output;
 mod registry;
 mod rows;
+mod stats;
 mod tables;
+mod tags;
 #[cfg(feature = "ctr")]
 mod train;
+mod transfer;
 
 use std::io::ErrorKind;
 use std::path::Path;
@@ -53,6 +56,10 @@ pub fn run(registry: Registry) -> ExitCode {
         Command::Delete(delete) => delete.run(&context),
         Command::Drop(drop) => drop.run(&context),
         Command::Compact(compact) => compact.run(&context),
+        Command::Import(import) => import.run(&context),
+        Command::Export(export) => export.run(&context),
+        Command::Tag(tag) => tag.run(&context),
+        Command::Restore(restore) => restore.run(&context),
         Command::Stats(stats) => stats.run(&context),
     };
     match outcome {

@@ -47,6 +47,14 @@ impl Output {
     }
 }
 
+/// Moves `bar` as a job reports its work done and its work in all.
+pub(super) fn follow(bar: &ProgressBar) -> impl Fn(u64, u64) + Sync {
+    |done, total| {
+        bar.set_length(total);
+        bar.set_position(done);
+    }
+}
+
 /// A table with names in the first column and figures in the rest.
 pub(super) fn grid<const N: usize>(
     header: [&str; N],

@@ -2,9 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use emberkv_api::{Field, SaveKind, choose};
+use emberkv_api::{Field, SaveKind, Survey, choose};
 
-use crate::{Error, Options, Pass, Report, Result, RowAccessor, RowTable, Store};
+use crate::{
+    Error, Export, Exported, Import, Imported, Options, Pass, Report, Result, RowAccessor,
+    RowTable, Store,
+};
 
 type Rows<'a> = Box<dyn Iterator<Item = Result<(u64, Vec<f32>)>> + 'a>;
 
@@ -16,6 +19,9 @@ pub(super) trait AnyRowTable {
     fn delete(&self, keys: &[u64]) -> Result<usize>;
     fn alter(&self, options: &Options) -> Result<()>;
     fn compact(&self, pass: Pass<'_, &str>) -> Result<Report>;
+    fn import_from(&self, import: Import<'_>) -> Result<Imported>;
+    fn export_to(&self, export: Export<'_>) -> Result<Exported>;
+    fn survey(&self) -> Result<Survey>;
 }
 
 impl<A: RowAccessor> AnyRowTable for RowTable<A> {
@@ -41,6 +47,18 @@ impl<A: RowAccessor> AnyRowTable for RowTable<A> {
 
     fn compact(&self, pass: Pass<'_, &str>) -> Result<Report> {
         self.compact(pass.try_map(A::Save::parse)?)
+    }
+
+    fn import_from(&self, import: Import<'_>) -> Result<Imported> {
+        self.import_from(import)
+    }
+
+    fn export_to(&self, export: Export<'_>) -> Result<Exported> {
+        self.export_to(export)
+    }
+
+    fn survey(&self) -> Result<Survey> {
+        self.survey()
     }
 }
 

@@ -1,12 +1,10 @@
-//! The commands that make, change, remove and describe tables.
-
-use std::path::PathBuf;
+//! The commands that make, change and remove tables.
 
 use serde_json::json;
 
 use super::Context;
 use super::args::{Settings, TableName};
-use super::output::{count, grid, optional, size};
+use super::output::count;
 use crate::store::check_name;
 use crate::{Error, Options, Result, Store};
 
@@ -90,35 +88,5 @@ impl Drop {
         store.close()?;
         let text = || format!("Dropped `{table}` and its {} rows.", count(rows));
         context.output.summary(&json!({"table": table, "dropped": rows}), text)
-    }
-}
-
-/// Show a store's tables; with --json, their options too
-#[derive(clap::Args)]
-#[command(after_help = "Example: emberkv stats model.ember")]
-pub(super) struct Stats {
-    /// The store's directory
-    store: PathBuf,
-}
-
-impl Stats {
-    pub fn run(self, context: &Context) -> Result<()> {
-        let store = context.open(&self.store)?;
-        let stats = store.stats()?;
-        store.close()?;
-        let rows = stats.tables.iter().map(|table| {
-            [
-                table.name.clone(),
-                table.accessor.clone(),
-                count(table.rows),
-                size(table.disk_bytes),
-                count(table.runs),
-                optional(table.day),
-                optional(table.mark),
-                count(table.saves),
-            ]
-        });
-        let header = ["Table", "Accessor", "Rows", "Disk", "Runs", "Day", "Mark", "Saves"];
-        context.output.summary(&stats, || grid(header, rows))
     }
 }

@@ -47,12 +47,15 @@ impl Files {
     /// Opens a file that a commit lists.
     pub fn open(self: &Arc<Self>, id: u64) -> Result<StoredFile> {
         let path = self.dir.join(file_name(id));
-        match File::open(&path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => {
-                Err(Error::corrupt(&path, "it is missing"))
-            }
-            file => Ok(self.stored(id, file.at(&path)?, path, true)),
-        }
+        Ok(self.stored(id, open_listed(&path)?, path, true))
+    }
+
+    /// Takes in a tag's file, under a new id.
+    pub fn link(self: &Arc<Self>, from: &Path) -> Result<StoredFile> {
+        let (file, id) = (open_listed(from)?, self.next_id.fetch_add(1, SeqCst));
+        let path = self.dir.join(file_name(id));
+        fs::hard_link(from, &path).at(&path)?;
+        Ok(self.stored(id, file, path, false))
     }
 
     fn stored(self: &Arc<Self>, id: u64, file: File, path: PathBuf, listed: bool) -> StoredFile {
@@ -86,6 +89,15 @@ impl Files {
     }
 }
 
+fn open_listed(path: &Path) -> Result<File> {
+    match File::open(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            Err(Error::corrupt(path, "it is missing"))
+        }
+        file => file.at(path),
+    }
+}
+
 pub(crate) fn file_name(id: u64) -> String {
     format!("{id:010}.run")
 }
@@ -113,6 +125,21 @@ pub(crate) struct StoredFile {
 }
 
 impl StoredFile {
+    /// Has the disk start on a file that the next commit will probably have to sync.
+    pub fn start_sync(&self) {
+        #[cfg(target_os = "linux")]
+        #[allow(unsafe_code)]
+        // SAFETY: the call takes no pointer, and the file is open.
+        unsafe {
+            libc::sync_file_range(
+                std::os::fd::AsRawFd::as_raw_fd(&self.file),
+                0,
+                0,
+                libc::SYNC_FILE_RANGE_WRITE,
+            );
+        }
+    }
+
     pub fn is_listed(&self) -> bool {
         self.listed.load(SeqCst)
     }

@@ -51,6 +51,15 @@ impl Shape {
         self.widths.into_iter().filter(|&width| width > 0).collect()
     }
 
+    /// The kind of a row of `width` words; a tombstone's for none.
+    #[inline]
+    pub fn kind_of(&self, width: usize) -> usize {
+        self.widths
+            .iter()
+            .position(|&known| known == width)
+            .expect("the accessor gives rows of its own widths")
+    }
+
     pub fn widest(&self) -> usize {
         self.widths.into_iter().max().unwrap_or(0)
     }

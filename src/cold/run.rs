@@ -11,7 +11,7 @@ use emberkv_api::{AtPath, Error, Result};
 use serde::{Deserialize, Serialize};
 
 use super::envelope::{self, Magic};
-use super::files::{Files, StoredFile};
+use super::files::{Files, StoredFile, file_name};
 use super::group::{Group, Page};
 use super::index::RunIndex;
 use super::pages::Mapping;
@@ -137,6 +137,13 @@ impl Run {
 }
 
 impl RunRecord {
+    /// Opens the run that a tag has in `dir`, as a new run of the store.
+    pub fn link(self, dir: &std::path::Path, files: &Arc<Files>) -> Result<Arc<Run>> {
+        let file = files.link(&dir.join(file_name(self.id)))?;
+        let record = Self { id: file.id, ..self };
+        Run::open(file, record).map(Arc::new)
+    }
+
     pub fn open(self, files: &Arc<Files>) -> Result<Arc<Run>> {
         Run::open(files.open(self.id)?, self).map(Arc::new)
     }

@@ -71,6 +71,13 @@ impl Stack {
         self.len() >= TOO_MANY_RUNS || self.len() >= FAN_IN && self.wastes(live, TOO_WASTEFUL)
     }
 
+    /// The runs to merge next in a stack that is not being searched, and so may be deep.
+    pub fn due_in_bulk(&self) -> Option<Range<usize>> {
+        let newest = self.first()?.records;
+        let alike = self.iter().take_while(|run| run.records <= 2 * newest).count();
+        (alike >= TOO_MANY_RUNS).then_some(0..alike)
+    }
+
     /// The runs to merge next, given the number of `live` rows if that is known.
     pub fn due(&self, live: Option<u64>) -> Option<Range<usize>> {
         if self.wastes(live, WASTEFUL) {

@@ -3,12 +3,12 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use emberkv_api::{Clock, Error, Result, Role, RowAccessor, SaveKind, SaveTarget, Scan};
+use emberkv_api::{Clock, Error, Result, Role, RowAccessor, RowWriter, SaveKind, SaveTarget, Scan};
 
-use super::manifest::Manifest;
+use super::manifest::{Id, Manifest};
 use super::staging::{Staging, Target};
 use super::sweep::Sweep;
-use super::{Pass, Report};
+use super::{Pass, Progress, Report};
 use crate::parallel;
 use crate::rows::{Image, Meta, Table};
 use crate::store::Shared;
@@ -31,13 +31,60 @@ pub(crate) fn advanced<A: RowAccessor>(
     Ok(later)
 }
 
+/// How the caller wants a save's files written.
+pub(super) struct Output {
+    pub format: Option<String>,
+    pub precision: Option<String>,
+    pub servers: u32,
+}
+
+impl Default for Output {
+    fn default() -> Self {
+        Self { format: None, precision: None, servers: 1 }
+    }
+}
+
+impl Output {
+    pub fn writer<'a, A: RowAccessor>(
+        &self,
+        accessor: &'a A,
+        kind: &A::Save,
+        staging: &Staging<'_>,
+        meta: &Meta,
+        store: &Shared,
+    ) -> Result<Box<dyn RowWriter + 'a>> {
+        let (mut to, origin) = (
+            SaveTarget::new(staging.dir(), meta.clock, store.budget.buffer_memory()),
+            String::from(Id(meta.id)),
+        );
+        (to.named, to.origin, to.servers) = (staging.named(), &origin, self.servers);
+        (to.format, to.precision) = (self.format.as_deref(), self.precision.as_deref());
+        accessor.writer(kind, &to)
+    }
+}
+
+/// Counts the records read of `image` for `progress`, and fails once the store is closed.
+pub(super) fn ticker<'a>(
+    store: &'a Shared,
+    image: &Image,
+    progress: Option<&'a Progress<'a>>,
+) -> impl Fn(u64) -> Result<()> + Sync + use<'a> {
+    let (done, total) =
+        (AtomicU64::new(0), image.shards.iter().map(|cold| cold.rows.records()).sum());
+    move |records| {
+        let done = done.fetch_add(records, Relaxed) + records;
+        progress.inspect(|report| report(done.min(total), total));
+        store.check_open()
+    }
+}
+
 pub(crate) fn run<A: RowAccessor>(
     store: &Shared,
     table: &Table,
     pass: Pass<'_, A::Save>,
 ) -> Result<Report> {
     let _frozen = table.freeze();
-    store.check_open()?;
+    if pass.dry_run { store.check_open() } else { store.check_writable() }?;
     table.check()?;
     let accessor = table.settings.lock().accessor::<A>(&table.name)?;
     let mut meta = table.meta();
@@ -45,28 +92,13 @@ pub(crate) fn run<A: RowAccessor>(
         meta.clock = advanced(&*accessor, meta.clock, day, force)?;
     }
     let target =
-        pass.save.as_ref().map(|(kind, to)| Target::new(to, kind.role(), &meta, &store.dir));
+        pass.save.as_ref().map(|(kind, to)| Target::new(to, kind.role(), &meta, &store.dir, None));
     let target = target.transpose()?;
     let before = table.flush(store.threads)?;
 
-    let done = AtomicU64::new(0);
-    let total = before.shards.iter().map(|cold| cold.rows.records()).sum();
-    let tick = |records: u64| {
-        let done = done.fetch_add(records, Relaxed) + records;
-        pass.progress.inspect(|report| report(done.min(total), total));
-        store.check_open()
-    };
-    let mut sweep = Sweep {
-        accessor: &*accessor,
-        salt: table.salt,
-        shape: &table.shape,
-        files: (!pass.dry_run).then_some(&store.files),
-        clock: meta.clock,
-        shrink: pass.shrink,
-        save: None,
-        writer: None,
-        tick: &tick,
-    };
+    let tick = ticker(store, &before, pass.progress);
+    let mut sweep = Sweep::reading(&*accessor, table, meta.clock, &tick);
+    (sweep.files, sweep.shrink) = ((!pass.dry_run).then_some(&store.files), pass.shrink);
     if let Some((kind, _)) = &pass.save {
         let kind = accessor.prepare_save(
             kind,
@@ -76,11 +108,10 @@ pub(crate) fn run<A: RowAccessor>(
     }
 
     let staging = target.as_ref().filter(|_| !pass.dry_run).map(Staging::begin).transpose()?;
-    let writer = staging.as_ref().zip(sweep.save.as_ref()).map(|(staging, kind)| {
-        let mut to = SaveTarget::new(staging.dir(), meta.clock, store.budget.buffer_memory());
-        (to.format, to.servers) = (pass.format.as_deref(), pass.servers);
-        accessor.writer(kind, &to)
-    });
+    let writer = staging
+        .as_ref()
+        .zip(sweep.save.as_ref())
+        .map(|(staging, kind)| pass.output.writer(&*accessor, kind, staging, &meta, store));
     let writer = writer.transpose()?;
     sweep.writer = writer.as_deref();
     let outcomes = parallel::map(store.threads, &before.shards, |cold| sweep.shard(cold))?;
@@ -104,8 +135,7 @@ pub(crate) fn run<A: RowAccessor>(
         writer.finish()?;
         let manifest = Manifest::new(table, &after.meta, kind, writer.format(), report.saved);
         record_save(&mut after.meta, &manifest);
-        staging.seal(manifest)?;
-        staging.publish(store, table, &after)?;
+        staging.publish(manifest, store, table, &after)?;
     }
 
     // Once the save is out the table must follow it, even if the store is being closed.
@@ -129,7 +159,7 @@ pub(crate) fn run<A: RowAccessor>(
 }
 
 fn record_save(meta: &mut Meta, manifest: &Manifest) {
-    meta.saves = manifest.number;
+    meta.saves += 1;
     match manifest.role {
         Role::Base | Role::Delta => meta.last_delta = Some(manifest.id.0),
         Role::Changes => meta.last_changes = Some(manifest.id.0),

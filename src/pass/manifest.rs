@@ -5,9 +5,10 @@ use std::fs::{self, File};
 use std::io::{BufRead, BufReader, ErrorKind};
 use std::path::{Path, PathBuf};
 
-use emberkv_api::{AtPath, Error, Options, Result, Role, SaveKind};
+use emberkv_api::{AtPath, Clock, Error, Options, Result, Role, SaveKind};
 use serde::{Deserialize, Serialize};
 
+use crate::parallel;
 use crate::rows::{Meta, Table};
 
 pub(super) const MANIFEST: &str = "manifest.json";
@@ -47,7 +48,11 @@ pub(super) struct Manifest {
     /// The save that must be loaded before this one.
     pub follows: Option<Id>,
     pub format: String,
-    pub day: Option<u32>,
+    /// The last base or delta, and the last `changes` save, before this one.
+    after_delta: Option<Id>,
+    after_changes: Option<Id>,
+    #[serde(flatten)]
+    pub clock: Clock,
     pub mark: Option<u64>,
     pub rows: u64,
     pub options: Options,
@@ -61,7 +66,84 @@ pub(super) struct Digest {
     pub crc32: u32,
 }
 
+/// The last saves of another table that a table has caught up with.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Position {
+    number: u64,
+    delta: Option<Id>,
+    changes: Option<Id>,
+}
+
+/// The accessor and options that the save at `path` was made with, if it has a manifest.
+#[cfg(feature = "cli")]
+pub(crate) fn saved_accessor(path: &Path) -> Result<Option<(String, Options)>> {
+    Ok(Manifest::find(path)?.map(|(_, manifest)| (manifest.accessor, manifest.options)))
+}
+
 impl Manifest {
+    /// The save that `path` is, or is all the rows of: its directory and manifest.
+    pub fn find(path: &Path) -> Result<Option<(PathBuf, Self)>> {
+        if let Some(manifest) = Self::read(path)? {
+            return Ok(Some((path.to_owned(), manifest)));
+        }
+        let full = path.canonicalize().at(path)?;
+        let Some((dir, name)) = full.parent().zip(full.file_name()) else { return Ok(None) };
+        let lists_it = |manifest: &Self| manifest.files.keys().any(|file| file.starts_with(name));
+        Ok(Self::read(dir)?.filter(lists_it).map(|manifest| (dir.to_owned(), manifest)))
+    }
+
+    /// Fails unless each file in `dir` is as it was saved.
+    pub fn verify(&self, dir: &Path, threads: usize) -> Result<()> {
+        let check = |&(file, saved): &(&PathBuf, &Digest)| {
+            let path = dir.join(file);
+            let cause = match path.is_file().then(|| Digest::of(&path)).transpose()? {
+                Some(found) if found == *saved => return Ok(()),
+                Some(found) if found.bytes == saved.bytes => {
+                    "has changed since it was saved".to_owned()
+                }
+                Some(found) => {
+                    format!("has {} bytes, and was saved with {}", found.bytes, saved.bytes)
+                }
+                None => "is missing".to_owned(),
+            };
+            Err(Error::bad_input(format!(
+                "{} {cause}; if that is meant, remove {MANIFEST}",
+                path.display()
+            )))
+        };
+        parallel::map(threads, &Vec::from_iter(&self.files), check).map(drop)
+    }
+
+    /// Where a table at `from` is after importing this save, or why it must not.
+    pub fn follow_on(&self, from: Position) -> Result<Position, String> {
+        let (number, this) = (self.number, Some(self.id));
+        let (last, to) = match self.role {
+            Role::Extract => return Ok(from),
+            // An export takes no number of its own, so the next save may have the same.
+            Role::Whole => {
+                return Ok(Position {
+                    number: number - 1,
+                    delta: self.after_delta,
+                    changes: self.after_changes,
+                });
+            }
+            Role::Base => return Ok(Position { number, delta: this, ..from }),
+            Role::Delta => (from.delta, Position { number, delta: this, ..from }),
+            Role::Changes => (from.changes, Position { number, changes: this, ..from }),
+        };
+        if last == this || number <= from.number {
+            Err(format!(
+                "it is save {number}, and the table has already imported that or a later one"
+            ))
+        } else if self.follows.is_some() && self.follows != last {
+            Err(format!(
+                "it is save {number}, and follows one that the table has not imported; import that first, or remove {MANIFEST} to go without"
+            ))
+        } else {
+            Ok(to)
+        }
+    }
+
     /// The manifest of the table's next save, with no files yet.
     pub fn new(table: &Table, meta: &Meta, kind: &impl SaveKind, format: &str, rows: u64) -> Self {
         Self {
@@ -80,7 +162,9 @@ impl Manifest {
                 _ => None,
             },
             format: format.to_owned(),
-            day: meta.clock.day(),
+            after_delta: meta.last_delta.map(Id),
+            after_changes: meta.last_changes.map(Id),
+            clock: meta.clock,
             mark: meta.mark,
             rows,
             options: meta.options.clone(),

@@ -1,13 +1,25 @@
-//! Passes: reading a table through to shrink it, save it or reclaim its space.
+//! Passes: reading a table through to shrink it, save it or reclaim its space, and
+//! loading rows into it.
 
 mod driver;
+mod export;
+mod import;
+mod ingest;
 mod manifest;
 mod staging;
 mod sweep;
 
 use std::path::PathBuf;
 
+use driver::Output;
 pub(crate) use driver::{advanced, run};
+pub use export::{Export, Exported};
+pub(crate) use export::{run as export, survey};
+pub(crate) use import::run as import;
+pub use import::{Import, Imported};
+pub(crate) use manifest::Position;
+#[cfg(feature = "cli")]
+pub(crate) use manifest::saved_accessor;
 use serde::Serialize;
 pub(crate) use staging::Intent;
 
@@ -22,8 +34,7 @@ pub struct Pass<'a, S> {
     day: Option<(u32, bool)>,
     shrink: bool,
     save: Option<(S, PathBuf)>,
-    format: Option<String>,
-    servers: u32,
+    output: Output,
     dry_run: bool,
     progress: Option<&'a Progress<'a>>,
 }
@@ -37,8 +48,14 @@ impl<S> Default for Pass<'_, S> {
 impl<'a, S> Pass<'a, S> {
     /// A pass that only reclaims space.
     pub fn new() -> Self {
-        let (day, save, format, progress) = (None, None, None, None);
-        Self { day, shrink: false, save, format, servers: 1, dry_run: false, progress }
+        Self {
+            day: None,
+            shrink: false,
+            save: None,
+            output: Output::default(),
+            dry_run: false,
+            progress: None,
+        }
     }
 
     /// Sets the table's day first, as [`RowTable::set_day`](crate::RowTable::set_day) does.
@@ -65,13 +82,21 @@ impl<'a, S> Pass<'a, S> {
     }
 
     /// Saves in one of the accessor's other formats.
-    pub fn format(self, format: impl Into<String>) -> Self {
-        Self { format: Some(format.into()), ..self }
+    pub fn format(mut self, format: impl Into<String>) -> Self {
+        self.output.format = Some(format.into());
+        self
+    }
+
+    /// Saves weights with less precision, where the format can.
+    pub fn precision(mut self, precision: impl Into<String>) -> Self {
+        self.output.precision = Some(precision.into());
+        self
     }
 
     /// Lays the save's files out for so many servers.
-    pub fn servers(self, servers: u32) -> Self {
-        Self { servers, ..self }
+    pub fn servers(mut self, servers: u32) -> Self {
+        self.output.servers = servers;
+        self
     }
 
     /// Reports what the pass would do, and changes nothing.
@@ -90,9 +115,9 @@ impl<'a, S> Pass<'a, S> {
         self,
         map: impl FnOnce(S) -> crate::Result<T>,
     ) -> crate::Result<Pass<'a, T>> {
-        let Self { day, shrink, save, format, servers, dry_run, progress } = self;
+        let Self { day, shrink, save, output, dry_run, progress } = self;
         let save = save.map(|(kind, to)| map(kind).map(|kind| (kind, to))).transpose()?;
-        Ok(Pass { day, shrink, save, format, servers, dry_run, progress })
+        Ok(Pass { day, shrink, save, output, dry_run, progress })
     }
 }
 

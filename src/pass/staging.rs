@@ -4,9 +4,8 @@
 //! publishes the save, and the store commits the table's change. After a crash, the manifest at
 //! the target tells whether the rename happened.
 
-use std::fs;
+use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
 
 use emberkv_api::{AtPath, Error, Result, Role};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
@@ -22,18 +21,28 @@ use crate::store::{SYNC_THREADS, Shared};
 /// Files that tools scatter, and that nobody minds losing.
 const LITTER: [&str; 3] = [".DS_Store", "_SUCCESS", "Thumbs.db"];
 
+type Origin<'a> = dyn Fn(&Path) -> Option<String> + Sync + 'a;
+
 /// Where a save is to go.
-pub(super) struct Target {
+pub(super) struct Target<'a> {
     /// As the caller wrote it, with the save's number filled in.
     pub named: PathBuf,
     path: PathBuf,
     role: Role,
     table: Id,
     last_delta: Option<Id>,
+    /// Tells which table a file is of, where the target may be one file.
+    origin: Option<&'a Origin<'a>>,
 }
 
-impl Target {
-    pub fn new(pattern: &Path, role: Role, meta: &Meta, store: &Path) -> Result<Self> {
+impl<'a> Target<'a> {
+    pub fn new(
+        pattern: &Path,
+        role: Role,
+        meta: &Meta,
+        store: &Path,
+        origin: Option<&'a Origin<'a>>,
+    ) -> Result<Self> {
         let refuse =
             |cause| Error::bad_input(format!("cannot save to {}: {cause}", pattern.display()));
         let pattern = pattern.to_str().filter(|text| !text.is_empty());
@@ -49,8 +58,14 @@ impl Target {
         if path.to_str().is_none() || path.file_name().is_none() {
             return Err(refuse("its full path is not UTF-8 or has no last name"));
         }
-        let target =
-            Self { named, path, role, table: Id(meta.id), last_delta: meta.last_delta.map(Id) };
+        let target = Self {
+            named,
+            path,
+            role,
+            table: Id(meta.id),
+            last_delta: meta.last_delta.map(Id),
+            origin,
+        };
         target.check()?;
         Ok(target)
     }
@@ -59,14 +74,20 @@ impl Target {
     fn check(&self) -> Result<()> {
         let refuse = |cause: &str| {
             Err(Error::bad_input(format!(
-                "cannot save to {}: {cause}; name a new directory, or put {{n}} in its name",
+                "cannot save to {}: {cause}; name a new one, or put {{n}} in its name",
                 self.named.display()
             )))
         };
         if !self.path.exists() {
             return Ok(());
         } else if !self.path.is_dir() {
-            return refuse("it is a file");
+            let is_ours =
+                self.origin.and_then(|origin| origin(&self.path)) == Some(self.table.into());
+            return if is_ours {
+                Ok(())
+            } else {
+                refuse("it is a file, and not an export of this table")
+            };
         }
         let earlier = Manifest::read(&self.path)?;
         if let Some(earlier) = &earlier {
@@ -134,51 +155,76 @@ impl Intent {
 
 /// The directory that a save is built in. After an exchange it holds the save that was replaced.
 pub(super) struct Staging<'a> {
-    target: &'a Target,
+    target: &'a Target<'a>,
     parent: PathBuf,
     dir: PathBuf,
-    sealed: OnceLock<Id>,
+    _lock: File,
 }
 
 impl<'a> Staging<'a> {
-    pub fn begin(target: &'a Target) -> Result<Self> {
-        let parent = create_dir_durably(target.path.parent().expect("a target has a last name"))?;
-        // One name per table, so that the next save clears up after a killed one.
-        let dir = parent.join(format!(".emberkv-{}.staging", String::from(target.table)));
-        if dir.exists() {
-            fs::remove_dir_all(&dir).at(&dir)?;
+    pub fn begin(target: &'a Target<'a>) -> Result<Self> {
+        let (parent, name) =
+            target.path.parent().zip(target.path.file_name()).expect("a last name");
+        let parent = create_dir_durably(parent)?;
+        // One name for each target, so that trying again clears up after a killed save.
+        let dir = parent.join(format!(".{}.emberkv-staging", name.display()));
+        fs::create_dir_all(&dir).at(&dir)?;
+        let lock = File::open(&dir).at(&dir)?;
+        if let Err(TryLockError::WouldBlock) = lock.try_lock() {
+            return Err(Error::bad_input(format!(
+                "another save to {} is under way",
+                target.named.display()
+            )));
         }
-        fs::create_dir(&dir).at(&dir)?;
-        Ok(Self { target, parent, dir, sealed: OnceLock::new() })
+        for entry in dir.read_dir().at(&dir)? {
+            let path = entry.at(&dir)?.path();
+            if path.is_dir() { fs::remove_dir_all(&path) } else { fs::remove_file(&path) }
+                .at(&path)?;
+        }
+        Ok(Self { target, parent, dir, _lock: lock })
     }
 
     pub fn dir(&self) -> &Path {
         &self.dir
     }
 
+    pub fn named(&self) -> &Path {
+        &self.target.named
+    }
+
     /// Lists the files in `manifest`, writes it and makes the whole directory durable.
-    pub fn seal(&self, mut manifest: Manifest) -> Result<()> {
+    fn seal(&self, mut manifest: Manifest) -> Result<()> {
         let files: Vec<_> = files_in(&self.dir).collect::<Result<_>>()?;
-        let digests = parallel::map(SYNC_THREADS, &files, |file| Digest::of(&self.dir.join(file)))?;
+        let digests = parallel::map(SYNC_THREADS, &files, |file| {
+            let path = self.dir.join(file);
+            sync(&path).and_then(|()| Digest::of(&path))
+        })?;
+        let mut folders: Vec<_> = files
+            .iter()
+            .flat_map(|file| file.ancestors().skip(1))
+            .map(|folder| self.dir.join(folder))
+            .collect();
+        folders.sort();
+        folders.dedup();
         manifest.files = files.into_iter().zip(digests).collect();
         let path = self.dir.join(MANIFEST);
-        let text = serde_json::to_string_pretty(&manifest).at(&path)?;
-        fs::write(&path, text + "\n").at(&path)?;
-        let all: Vec<_> =
-            WalkDir::new(&self.dir).into_iter().collect::<Result<_, _>>().at(&self.dir)?;
-        parallel::map(SYNC_THREADS, &all, |entry| sync(entry.path()))?;
-        let _ = self.sealed.set(manifest.id);
-        Ok(())
+        fs::write(&path, serde_json::to_string_pretty(&manifest).at(&path)? + "\n").at(&path)?;
+        [&path, &self.dir].into_iter().chain(&folders).try_for_each(|path| sync(path))
     }
 
     /// Commits the intent and publishes. On success the caller must install `after` and commit.
-    pub fn publish(&self, store: &Shared, table: &Table, after: &Image) -> Result<()> {
-        let id = *self.sealed.get().expect("a save is sealed before it is published");
-        let intent = Intent { id, stage: self.dir.clone(), target: self.target.path.clone() };
+    pub fn publish(
+        &self,
+        manifest: Manifest,
+        store: &Shared,
+        table: &Table,
+        after: &Image,
+    ) -> Result<()> {
+        let intent =
+            Intent { id: manifest.id, stage: self.dir.clone(), target: self.target.path.clone() };
+        self.seal(manifest)?;
         *table.intent.lock() = Some((intent, after.clone()));
-        // The pass may have taken hours, so the target is checked again.
-        let renamed =
-            store.commit().and_then(|()| self.target.check()).and_then(|()| self.rename());
+        let renamed = store.commit().and_then(|()| self.rename());
         if renamed.is_err() {
             table.intent.lock().take();
         }
@@ -186,7 +232,27 @@ impl<'a> Staging<'a> {
         store.all_or_poison(|| sync(&self.parent))
     }
 
+    /// Publishes a save that changes nothing in its table: as one file if it is named like one.
+    pub fn publish_alone(&self, manifest: Manifest) -> Result<()> {
+        let (files, to) =
+            (files_in(&self.dir).take(2).collect::<Result<Vec<_>>>()?, &self.target.path);
+        let ends_alike = |file: &Path| {
+            file.extension().zip(to.extension()).is_some_and(|(a, b)| a.eq_ignore_ascii_case(b))
+        };
+        match &files[..] {
+            [only] if ends_alike(only) && !to.is_dir() => {
+                let file = self.dir.join(only);
+                sync(&file).and_then(|()| self.target.check())?;
+                fs::rename(&file, to).at(to)?;
+            }
+            _ => self.seal(manifest).and_then(|()| self.rename())?,
+        }
+        sync(&self.parent)
+    }
+
     fn rename(&self) -> Result<()> {
+        // The pass may have taken hours, so the target is checked again.
+        self.target.check()?;
         let to = &self.target.path;
         if fs::read_dir(to).is_ok_and(|mut entries| entries.next().is_some()) {
             renameat_with(CWD, &self.dir, CWD, to, RenameFlags::EXCHANGE).at(to)

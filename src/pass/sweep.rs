@@ -8,7 +8,7 @@ use emberkv_api::{Clock, Result, Role, RowAccessor, RowWriter, Rows, SaveKind, V
 
 use crate::cold::files::Files;
 use crate::cold::{Lookup, Merge, Record, RunWriter, Shape, Stack, TOMBSTONE};
-use crate::rows::{Cold, Salt};
+use crate::rows::{Cold, Salt, Table};
 
 /// Rows go to the accessor's writer in bundles of this size.
 const BUNDLE_BYTES: usize = 256 << 10;
@@ -88,7 +88,28 @@ impl Journal {
     }
 }
 
-impl<A: RowAccessor> Sweep<'_, A> {
+impl<'a, A: RowAccessor> Sweep<'a, A> {
+    /// A sweep that neither shrinks, saves nor writes runs.
+    pub fn reading(
+        accessor: &'a A,
+        table: &'a Table,
+        clock: Clock,
+        tick: &'a (dyn Fn(u64) -> Result<()> + Sync),
+    ) -> Self {
+        let (salt, shape) = (table.salt, &table.shape);
+        Self {
+            accessor,
+            salt,
+            shape,
+            files: None,
+            clock,
+            shrink: false,
+            save: None,
+            writer: None,
+            tick,
+        }
+    }
+
     fn role(&self) -> Option<Role> {
         self.save.as_ref().map(SaveKind::role)
     }
@@ -275,6 +296,7 @@ impl<A: RowAccessor> Sweep<'_, A> {
         for (stack, writer) in outputs.into_iter().flatten() {
             let (run, bytes) = writer.finish()?;
             outcome.bytes += if run.is_none() { bytes } else { 0 };
+            run.iter().for_each(|run| run.file.start_sync());
             stack.push(run);
         }
         (self.tick)(merge.read - reported)

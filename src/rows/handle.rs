@@ -3,14 +3,14 @@
 use std::marker::PhantomData;
 use std::sync::{Arc, OnceLock};
 
-use emberkv_api::{Clock, Error, Options, Result, RowAccessor};
+use emberkv_api::{Clock, Error, Options, Result, Role, RowAccessor, Survey};
 
 use super::batch::{self, Decoding, Deleting, Operation, Pulling, Pushing};
 use super::image::Meta;
 use super::scan::RowScan;
 use super::table::Table;
 use crate::store::{Shared, Store};
-use crate::{Pass, Report, simd};
+use crate::{Export, Exported, Import, Imported, Pass, Report, simd};
 
 /// A table of fixed-width rows under `u64` keys. Any number of threads may use it at once.
 ///
@@ -42,7 +42,8 @@ impl<A: RowAccessor> RowTable<A> {
     /// Reads `keys` into `values`, which has the accessor's pull width for each.
     pub fn pull(&self, keys: &[u64], values: &mut [f32]) -> Result<()> {
         let accessor = self.accessor()?;
-        let (width, creates) = (accessor.pull_width(), accessor.creates_on_pull());
+        let (width, creates) =
+            (accessor.pull_width(), accessor.creates_on_pull() && !self.shared().read_only);
         check_length("pull", keys.len(), width, values.len())?;
         self.batch(creates, keys, values.chunks_exact_mut(width), |meta| {
             Ok(Pulling { accessor: &*accessor, salt: self.table.salt, clock: meta.clock, creates })
@@ -116,6 +117,9 @@ impl<A: RowAccessor> RowTable<A> {
         prepare: impl FnOnce(&mut Meta) -> Result<O>,
     ) -> Result<()> {
         let (store, table) = (self.shared(), &*self.table);
+        if writes && store.read_only {
+            return store.check_writable();
+        }
         let writers = writes.then(|| table.writers.read());
         let gate = store.gate.read();
         store.check_open()?;
@@ -135,9 +139,7 @@ impl<A: RowAccessor> RowTable<A> {
 
     /// Every key and whole row as of this call, in no particular order.
     pub fn scan(&self) -> Result<RowScan<A>> {
-        let accessor = self.accessor()?;
-        let image = self.shared().exclusively(|| self.table.flush(self.shared().threads))?;
-        self.shared().wake_merger();
+        let (accessor, image) = self.shared().snapshot(&self.table)?;
         Ok(RowScan::new(accessor, image, &self.table))
     }
 
@@ -145,6 +147,22 @@ impl<A: RowAccessor> RowTable<A> {
     pub fn compact(&self, pass: Pass<'_, A::Save>) -> Result<Report> {
         self.check()?;
         crate::pass::run::<A>(self.shared(), &self.table, pass)
+    }
+
+    /// Loads rows from files, and commits. Writers to this table wait meanwhile.
+    pub fn import_from(&self, import: Import<'_>) -> Result<Imported> {
+        self.check()?;
+        crate::pass::import::<A>(self.shared(), &self.table, import)
+    }
+
+    /// Writes every row as of this call to files. It changes nothing, and writers go on.
+    pub fn export_to(&self, export: Export<'_>) -> Result<Exported> {
+        crate::pass::export::<A>(self.shared(), &self.table, export)
+    }
+
+    /// The accessor's counts and histograms, for which it reads the whole table.
+    pub fn survey(&self) -> Result<Survey> {
+        crate::pass::survey::<A>(self.shared(), &self.table)
     }
 
     /// The number of rows.
@@ -191,7 +209,19 @@ impl<A: RowAccessor> RowTable<A> {
     /// Changes options, other than those that shape the data, for every handle of this table.
     pub fn alter(&self, options: &Options) -> Result<()> {
         self.change(|meta| {
-            meta.options = meta.accessor::<A>(&self.table.name, options)?.options();
+            let accessor: A = meta.accessor(&self.table.name, options)?;
+            let options = accessor.options();
+            let differs = |name: &&str| options.get(name) != meta.options.get(name);
+            if meta.last_changes.is_some()
+                && accessor.options_in_files(Role::Changes).iter().any(differs)
+            {
+                // Every row now reads differently.
+                self.table
+                    .shards
+                    .iter()
+                    .for_each(|shard| shard.state.lock().cold.journal_every_row());
+            }
+            meta.options = options;
             Ok(())
         })
     }
@@ -199,6 +229,7 @@ impl<A: RowAccessor> RowTable<A> {
     /// Changes the table's description while no batch is under way.
     pub(crate) fn change(&self, change: impl FnOnce(&mut Meta) -> Result<()>) -> Result<()> {
         self.check()?;
+        self.shared().check_writable()?;
         let _writers = self.table.writers.write();
         self.shared().exclusively(|| {
             let mut settings = self.table.settings.lock();

@@ -1,5 +1,7 @@
 //! A row table at one moment: what a commit records, and what a pass starts from and ends with.
 
+use std::collections::BTreeMap;
+use std::path::Path;
 use std::sync::Arc;
 
 use emberkv_api::{Clock, Options, Result};
@@ -7,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::cold::files::Files;
 use crate::cold::{Run, RunRecord, Stack};
+use crate::pass::Position;
 
 /// Everything about a table but its rows.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -28,6 +31,8 @@ pub(crate) struct Meta {
     /// The ids of the saves that the next of their kind follows.
     pub last_delta: Option<u64>,
     pub last_changes: Option<u64>,
+    /// How far this table has followed the saves of others, by their ids.
+    pub imported: BTreeMap<String, Position>,
 }
 
 /// One shard's share of the cold tier. `S` is a [`Stack`], or its entry in the catalog.
@@ -36,7 +41,7 @@ pub(crate) struct Cold<S = Stack> {
     /// The shard's rows, those that are only in the hot tier included.
     pub len: u64,
     pub rows: S,
-    /// A tombstone for each key written since the last `changes` save, if there was one.
+    /// A record for each key written since the last `changes` save, if there was one.
     pub changed: Option<S>,
     /// A tombstone for each key deleted since the last base or delta, if there was one.
     pub deleted: Option<S>,
@@ -59,6 +64,19 @@ impl<S> Cold<S> {
             changed: self.changed.as_ref().map(&map).transpose()?,
             deleted: self.deleted.as_ref().map(&map).transpose()?,
         })
+    }
+}
+
+impl Cold {
+    /// Makes the next `changes` save hold every row. Any run can serve as a list of its keys.
+    pub fn journal_every_row(&mut self) {
+        if let Some(journal) = &mut self.changed {
+            let new = self
+                .rows
+                .iter()
+                .filter(|run| journal.iter().all(|old| old.record.id != run.record.id));
+            *journal = journal.iter().chain(new).cloned().collect();
+        }
     }
 }
 
@@ -93,6 +111,11 @@ impl Image {
 }
 
 impl ImageRecord {
+    /// Opens the image that a tag has in `dir`, as new runs of the store.
+    pub fn link(&self, dir: &Path, files: &Arc<Files>) -> Result<Image> {
+        self.try_map(|runs| runs.iter().map(|run| run.link(dir, files)).collect())
+    }
+
     pub fn open(&self, files: &Arc<Files>) -> Result<Image> {
         self.try_map(|runs| runs.iter().map(|run| run.open(files)).collect())
     }

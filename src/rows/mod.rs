@@ -10,7 +10,7 @@ mod shard;
 mod table;
 
 pub use handle::RowTable;
-pub(crate) use hash::Salt;
+pub(crate) use hash::{SHARDS, Salt, shard_of, sort_by_hash};
 pub(crate) use image::{Cold, Image, ImageRecord, Meta};
 pub use scan::RowScan;
 pub(crate) use table::Table;

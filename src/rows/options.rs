@@ -40,6 +40,7 @@ impl Image {
             saves: 0,
             last_delta: None,
             last_changes: None,
+            imported: Default::default(),
         };
         Ok(Self { meta, shards: vec![Cold::default(); SHARDS] })
     }

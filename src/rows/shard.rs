@@ -232,11 +232,15 @@ impl Shard {
         let cold = self.state.lock().cold.clone();
         let Some((which, range)) = cold.merge_due() else { return Ok(false) };
         let stack = cold.stacks().nth(which).expect("the stack that is due");
-        // A journal is all tombstones. Among rows, one is needed while an older run exists.
+        // A journal needs every key. Among rows, one is needed while an older run exists.
         let keep_tombstones = which > 0 || range.end < stack.len();
         let inputs = stack[range].to_vec();
         drop(cold);
         let merged = merge_runs(&inputs, keep_tombstones, &self.files, &self.shape, carry_on)?;
+        // A merge that found nothing to drop is of new rows, which are there to stay.
+        let is_all_new =
+            |run: &&Arc<Run>| run.records == inputs.iter().map(|input| input.records).sum::<u64>();
+        merged.iter().filter(is_all_new).for_each(|run| run.file.start_sync());
         let mut state = self.state.lock();
         state.cold.stacks_mut().nth(which).expect("the same stack").replace(&inputs, merged);
         // Deleting the inputs takes time, and nobody should wait for it.

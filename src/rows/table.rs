@@ -77,6 +77,12 @@ impl Table {
         (self.shards.iter().map(|shard| shard.merging.lock()).collect::<Vec<_>>(), writers)
     }
 
+    /// Makes the table hold `image` and nothing else.
+    pub fn restore(&self, Image { meta, shards }: Image) {
+        *self.settings.lock() = Settings { meta, accessor: None };
+        self.shards.iter().zip(shards).for_each(|(shard, cold)| shard.reset(cold));
+    }
+
     /// Lets go of the table's memory and files.
     pub fn release(&self) {
         for shard in &self.shards {

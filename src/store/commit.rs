@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use emberkv_api::{Error, Result};
+use emberkv_api::{AtPath, Error, Result};
+use parking_lot::{MappedMutexGuard, MutexGuard};
 use serde::{Deserialize, Serialize};
 
 use super::Shared;
@@ -12,7 +13,6 @@ use crate::cold::files::StoredFile;
 use crate::cold::ledger::Ledger;
 use crate::pass::Intent;
 use crate::rows::{Image, ImageRecord};
-use emberkv_api::AtPath;
 
 /// Syncs wait on the disk, not the processor, and the file system groups those that overlap.
 pub(crate) const SYNC_THREADS: usize = 16;
@@ -56,8 +56,15 @@ pub(super) fn files_of(image: &Image) -> impl Iterator<Item = (u64, Arc<StoredFi
 impl Shared {
     pub fn commit(&self) -> Result<()> {
         self.check_process()?;
-        let mut committer = self.committer.lock();
-        let committer = committer.as_mut().ok_or_else(|| self.unusable("is closed"))?;
+        if self.read_only { Ok(()) } else { self.commit_with(&mut *self.committer()?) }
+    }
+
+    pub(super) fn committer(&self) -> Result<MappedMutexGuard<'_, Committer>> {
+        MutexGuard::try_map(self.committer.lock(), Option::as_mut)
+            .map_err(|_| self.unusable("is closed"))
+    }
+
+    pub(super) fn commit_with(&self, committer: &mut Committer) -> Result<()> {
         self.check_poison()?;
         // Most changes are written out first, so that batches then wait only for the rest.
         self.all_tables().iter().try_for_each(|table| table.flush(self.threads).map(drop))?;

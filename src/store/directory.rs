@@ -41,6 +41,14 @@ pub(super) fn is_store(dir: &Path) -> Result<bool> {
     }
 }
 
+pub(super) fn check_is_store(dir: &Path) -> Result<()> {
+    if is_store(dir)? {
+        Ok(())
+    } else {
+        Err(Error::NotFound(format!("there is no store at {}", dir.display())))
+    }
+}
+
 /// Locks the store in `dir`, making the directory if need be. Returns its full path too.
 pub(super) fn lock(dir: &Path) -> Result<(PathBuf, Lock)> {
     let full = crate::cold::files::create_dir_durably(dir)?;

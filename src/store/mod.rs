@@ -6,7 +6,9 @@ mod directory;
 mod open;
 mod shared;
 mod stats;
+mod tags;
 
+use std::path::Path;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
@@ -44,26 +46,29 @@ impl Store {
         let shared = self.shared();
         shared.check()?;
         check_name("table", name)?;
-        let mut tables = shared.tables.lock();
-        shared.check_open()?;
-        if let Some(table) = tables.get(name).cloned() {
-            drop(tables);
-            let meta = table.meta();
-            let asked: A = meta.accessor(name, &accessor.chosen())?;
-            let handle = RowTable::new(self, table);
-            if asked.options() != meta.options {
-                handle.alter(&accessor.chosen())?;
+        let table = match shared.table(name) {
+            Err(Error::NotFound(_)) if !shared.read_only => {
+                let _roster = shared.roster.lock();
+                let new = Table::new(name, Image::empty(&accessor)?, &shared.files);
+                shared.check_open()?;
+                Arc::clone(shared.tables.lock().entry(name.to_owned()).or_insert(new))
             }
-            return Ok(handle);
+            found => found?,
+        };
+        let (meta, handle) = (table.meta(), RowTable::new(self, table));
+        if meta.accessor::<A>(name, &accessor.chosen())?.options() != meta.options
+            && !shared.read_only
+        {
+            handle.alter(&accessor.chosen())?;
         }
-        let table = Table::new(name, Image::empty(&accessor)?, &shared.files);
-        tables.insert(name.to_owned(), Arc::clone(&table));
-        Ok(RowTable::new(self, table))
+        Ok(handle)
     }
 
     /// Deletes a table and commits.
     pub fn drop_table(&self, name: &str) -> Result<()> {
         let shared = self.shared();
+        shared.check_writable()?;
+        let _roster = shared.roster.lock();
         let table = shared.table(name)?;
         let _frozen = table.freeze();
         shared.exclusively(|| {
@@ -78,6 +83,28 @@ impl Store {
     /// Makes every finished call durable, against a kill or a power cut.
     pub fn commit(&self) -> Result<()> {
         self.shared().commit()
+    }
+
+    /// Commits, and keeps that commit of all row tables under `name`. This copies no rows.
+    pub fn tag(&self, name: &str) -> Result<()> {
+        self.shared().tag(name)
+    }
+
+    /// Returns every row table to the tag `name`, and commits. Tables made since are dropped, and
+    /// handles of the others go on working. All tags stay.
+    pub fn restore(&self, name: &str) -> Result<()> {
+        self.shared().restore(name)
+    }
+
+    /// Deletes a tag. Processes that have it open can go on reading it.
+    pub fn delete_tag(&self, name: &str) -> Result<()> {
+        self.shared().delete_tag(name)
+    }
+
+    /// The names of the tags of the store at `path`, which may be open in another process.
+    pub fn tags_of(path: impl AsRef<Path>) -> Result<Vec<String>> {
+        directory::check_is_store(path.as_ref())?;
+        tags::list(path.as_ref())
     }
 
     /// What the store holds, and how its tiers are doing.

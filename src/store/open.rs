@@ -5,19 +5,18 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use emberkv_api::{Error, Result};
+use emberkv_api::{AtPath, Error, Result};
 use parking_lot::Mutex;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sysinfo::{Pid, Process, ProcessRefreshKind, ProcessesToUpdate};
 
 use super::commit::{Catalog, Committer, files_of};
-use super::{Owner, Shared, Store, background, directory};
+use super::{Owner, Shared, Store, background, directory, tags};
 use crate::budget::Budget;
 use crate::cold::RUNS;
 use crate::cold::files::{Files, create_dir_durably};
 use crate::cold::ledger::Ledger;
-use crate::parallel::Helpers;
-use crate::rows::Table;
+use crate::rows::{ImageRecord, Table};
 
 const SMALLEST_BUDGET: usize = 8 << 20;
 const MOST_THREADS: usize = 1024;
@@ -29,12 +28,19 @@ pub struct StoreOptions {
     memory: Option<usize>,
     threads: Option<usize>,
     create: bool,
+    tag: Option<String>,
     commit_every: Duration,
 }
 
 impl Default for StoreOptions {
     fn default() -> Self {
-        Self { memory: None, threads: None, create: true, commit_every: Duration::from_secs(60) }
+        Self {
+            memory: None,
+            threads: None,
+            create: true,
+            tag: None,
+            commit_every: Duration::from_secs(60),
+        }
     }
 }
 
@@ -55,6 +61,12 @@ impl StoreOptions {
         Self { create, ..self }
     }
 
+    /// Opens the store as it was at this tag, read-only. Any number of processes may do so, also
+    /// while the store has an owner. The tag's stored options hold.
+    pub fn tag(self, name: impl Into<String>) -> Self {
+        Self { tag: Some(name.into()), ..self }
+    }
+
     /// How often the store commits by itself; each minute by default. It waits longer if commits
     /// would take over a tenth of the time.
     pub fn commit_every(self, interval: Duration) -> Self {
@@ -64,48 +76,18 @@ impl StoreOptions {
     /// Opens the store in the directory `path`. One that holds anything else is left untouched.
     pub fn open(&self, path: impl AsRef<Path>) -> Result<Store> {
         let (path, (memory, threads)) = (path.as_ref(), self.resources()?);
-        if !directory::is_store(path)? && !self.create {
-            return Err(Error::NotFound(format!("there is no store at {}", path.display())));
+        if !directory::is_store(path)? && (!self.create || self.tag.is_some()) {
+            directory::check_is_store(path)?;
         }
         allow_many_files();
-        let (dir, lock) = directory::lock(path)?;
-        let ledger = Ledger::open(&dir)?;
-        let catalog = Catalog::read(&ledger, &dir)?;
-        let budget = Budget::new(memory);
-        let runs = create_dir_durably(&dir.join(RUNS))?;
-        let files = Files::new(runs, catalog.next_run, Arc::clone(&budget));
-
-        let (mut tables, mut listed) = (BTreeMap::new(), HashMap::new());
-        for (name, record) in &catalog.tables {
-            let published = match &record.intent {
-                Some((intent, after)) => intent.recover()?.then_some(after),
-                None => None,
-            };
-            let image = published.unwrap_or(&record.image).open(&files)?;
-            listed.extend(files_of(&image));
-            tables.insert(name.clone(), Table::new(name, image, &files));
-        }
-        let kept: Vec<_> = listed.keys().copied().collect();
-        let shared = Arc::new(Shared {
-            dir,
-            budget,
-            files,
-            threads,
-            helpers: Helpers::new(threads)?,
-            gate: Default::default(),
-            tables: Mutex::new(tables),
-            committer: Mutex::new(Some(Committer { ledger, listed, _lock: lock })),
-            merger: Default::default(),
-            timer: Default::default(),
-            process: std::process::id(),
-            closed: Default::default(),
-            poison: Default::default(),
-        });
-        // This records how each interrupted save ended, before the other outcome's files go.
-        shared.commit()?;
-        shared.files.remove_all_but(kept.into_iter())?;
-        let threads = Mutex::new(background::start(&shared, self.commit_every));
-        Ok(Store(Arc::new(Owner { shared, threads })))
+        let (shared, threads) = match &self.tag {
+            Some(tag) => (open_tag(path, tag, Budget::new(memory), threads)?, Vec::new()),
+            None => {
+                let shared = open_as_owner(path, Budget::new(memory), threads)?;
+                (Arc::clone(&shared), background::start(&shared, self.commit_every))
+            }
+        };
+        Ok(Store(Arc::new(Owner { shared, threads: Mutex::new(threads) })))
     }
 
     /// Fails as [`Self::open`] would for these options or this path, but touches nothing.
@@ -134,6 +116,43 @@ impl StoreOptions {
             ))),
         }
     }
+}
+
+fn open_as_owner(path: &Path, budget: Arc<Budget>, threads: usize) -> Result<Arc<Shared>> {
+    let (dir, lock) = directory::lock(path)?;
+    let ledger = Ledger::open(&dir)?;
+    let catalog = Catalog::read(&ledger, &dir)?;
+    let files = Files::new(create_dir_durably(&dir.join(RUNS))?, catalog.next_run, budget);
+    let (mut tables, mut listed) = (BTreeMap::new(), HashMap::new());
+    for (name, record) in &catalog.tables {
+        let published = match &record.intent {
+            Some((intent, after)) => intent.recover()?.then_some(after),
+            None => None,
+        };
+        let image = published.unwrap_or(&record.image).open(&files)?;
+        listed.extend(files_of(&image));
+        tables.insert(name.clone(), Table::new(name, image, &files));
+    }
+    let kept: Vec<_> = listed.keys().copied().collect();
+    let shared =
+        Shared::new(dir, files, threads, tables, Some(Committer { ledger, listed, _lock: lock }))?;
+    // This records how each interrupted save ended, before the other outcome's files go.
+    shared.commit()?;
+    shared.files.remove_all_but(kept.into_iter())?;
+    tags::clear_unfinished(&shared.dir)?;
+    Ok(shared)
+}
+
+fn open_tag(path: &Path, tag: &str, budget: Arc<Budget>, threads: usize) -> Result<Arc<Shared>> {
+    let dir = path.canonicalize().at(path)?;
+    let (runs, records) = tags::read(&dir, tag)?;
+    let files = Files::new(runs, 0, budget);
+    files.release();
+    let open = |(name, record): (&String, &ImageRecord)| {
+        Ok((name.clone(), Table::new(name, record.open(&files)?, &files)))
+    };
+    let tables = records.iter().map(open).collect::<Result<_>>()?;
+    Shared::new(dir, files, threads, tables, None)
 }
 
 /// The least of the machine's memory, the container's and the process's own limit.

@@ -1,6 +1,6 @@
 //! The state that a store's callers and background threads share, and whether it still works.
 //!
-//! Locks are taken in this order: a table's `writers`, its shards' `merging`, `committer`, `gate`,
+//! Locks are taken in this order: `roster`, a table's `writers`, its shards' `merging`, `committer`, `gate`,
 //! `tables`, a table's `settings`, a shard's `state`.
 
 use std::collections::BTreeMap;
@@ -10,7 +10,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, OnceLock};
 
-use emberkv_api::{Error, Result, choose};
+use emberkv_api::{Error, Result, RowAccessor, choose};
 use parking_lot::{Mutex, RwLock};
 
 use super::background::Signal;
@@ -18,7 +18,7 @@ use super::commit::Committer;
 use crate::budget::Budget;
 use crate::cold::files::Files;
 use crate::parallel::Helpers;
-use crate::rows::Table;
+use crate::rows::{Image, Table};
 
 pub(crate) struct Shared {
     pub dir: PathBuf,
@@ -29,7 +29,11 @@ pub(crate) struct Shared {
     /// Shared by each batch. Whoever holds it exclusively sees every table between batches.
     pub gate: RwLock<()>,
     pub tables: Mutex<BTreeMap<String, Arc<Table>>>,
-    /// `None` once the store is closed.
+    /// Held by whoever adds or removes tables.
+    pub(super) roster: Mutex<()>,
+    /// Whether this is a tag.
+    pub read_only: bool,
+    /// `None` in a tag, and once the store is closed.
     pub(super) committer: Mutex<Option<Committer>>,
     pub(super) merger: Signal,
     pub(super) timer: Signal,
@@ -40,6 +44,33 @@ pub(crate) struct Shared {
 }
 
 impl Shared {
+    /// A store with no `committer` is read-only.
+    pub(super) fn new(
+        dir: PathBuf,
+        files: Arc<Files>,
+        threads: usize,
+        tables: BTreeMap<String, Arc<Table>>,
+        committer: Option<Committer>,
+    ) -> Result<Arc<Self>> {
+        Ok(Arc::new(Self {
+            dir,
+            budget: Arc::clone(&files.budget),
+            files,
+            threads,
+            helpers: Helpers::new(threads)?,
+            gate: RwLock::default(),
+            tables: Mutex::new(tables),
+            roster: Mutex::default(),
+            read_only: committer.is_none(),
+            committer: Mutex::new(committer),
+            merger: Signal::default(),
+            timer: Signal::default(),
+            process: std::process::id(),
+            closed: AtomicBool::new(false),
+            poison: OnceLock::new(),
+        }))
+    }
+
     /// Fails if the store cannot be used. Call it before taking any lock, as a forked child may
     /// have inherited one that nobody will release.
     pub fn check(&self) -> Result<()> {
@@ -59,6 +90,17 @@ impl Shared {
             return Err(self.unusable("is closed"));
         }
         self.check_poison()
+    }
+
+    pub fn check_writable(&self) -> Result<()> {
+        self.check()?;
+        if self.read_only {
+            return Err(Error::bad_input(format!(
+                "{} is open at a tag, and so is read-only",
+                self.dir.display()
+            )));
+        }
+        Ok(())
     }
 
     pub(super) fn check_poison(&self) -> Result<()> {
@@ -94,6 +136,18 @@ impl Shared {
         work()
     }
 
+    /// A table's accessor, and all its rows as runs, at one moment.
+    pub fn snapshot<A: RowAccessor>(&self, table: &Table) -> Result<(Arc<A>, Image)> {
+        self.check()?;
+        table.flush(self.threads)?;
+        self.wake_merger();
+        self.exclusively(|| {
+            table.check()?;
+            let accessor = table.settings.lock().accessor(&table.name)?;
+            Ok((accessor, table.flush(self.threads)?))
+        })
+    }
+
     pub fn table(&self, name: &str) -> Result<Arc<Table>> {
         self.check()?;
         let tables = self.tables.lock();
@@ -114,7 +168,7 @@ impl Shared {
         self.timer.raise();
         join();
         // A pass in another thread sees that the store is closed, and ends.
-        let tables = self.all_tables();
+        let (_roster, tables) = (self.roster.lock(), self.all_tables());
         let _frozen: Vec<_> = tables.iter().map(|table| table.freeze()).collect();
         let committed = self.commit();
         let mut committer = self.committer.lock();

@@ -29,7 +29,7 @@ fn a_bad_batch_changes_nothing() {
 
 #[test]
 fn extreme_but_finite_pushes_leave_finite_rows() {
-    for rule in ["naive", "adagrad", "std_adagrad", "adam", "shared_adam"] {
+    for rule in ["naive", "adagrad", "std_adagrad", "adam", "shared_adam", "ftrl"] {
         let sandbox = Sandbox::new();
         let table = sandbox
             .table(json!({"embedx_threshold": 0, "embed_sgd.rule": rule, "embedx_sgd.rule": rule}));

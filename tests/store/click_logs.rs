@@ -1,16 +1,8 @@
 //! A log reads the same however it was saved, and a bad one is refused whole.
 
-use std::io::Write;
-
 use emberkv::ctr::clicklog::feature_key;
 
 use crate::support::*;
-
-fn gzip(text: &str) -> Vec<u8> {
-    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
-    encoder.write_all(text.as_bytes()).unwrap();
-    encoder.finish().unwrap()
-}
 
 fn has_key(sandbox: &Sandbox, store: &str, field: u32, value: &str) -> bool {
     let key = feature_key(field, value.as_bytes()).to_string();

@@ -70,6 +70,28 @@ fn compact_covers_every_table_and_saves_each_to_its_own_folder() {
 }
 
 #[test]
+fn stats_count_rows_by_kind_score_and_age() {
+    let sandbox = Sandbox::new();
+    let table = sandbox.table(json!({}));
+    table.set_day(1).unwrap();
+    push(&table, 0..2, 20.0, 20.0);
+    table.set_day(20).unwrap();
+    push(&table, 10..15, 1.0, 0.0);
+    push(&table, 20..23, 1.0, 1.0);
+    drop(table);
+    let stats = &sandbox.json("stats store")["tables"][0];
+    assert_eq!(json!([stats["short"], stats["extended"], stats["would_drop"]]), json!([8, 2, 5]));
+    let filled = |name: &str| {
+        let bins =
+            stats["histograms"][name].as_array().unwrap().iter().filter(|bin| bin["rows"] != 0);
+        bins.map(|bin| json!([bin["from"], bin["rows"]])).collect::<serde_json::Value>()
+    };
+    assert_eq!(filled("score"), json!([[0.0, 5], [1.0, 3], [10.0, 2]]));
+    assert_eq!(filled("unseen_days"), json!([[0.0, 8], [17.0, 2]]));
+    assert!(sandbox.run("stats store").contains("would drop"));
+}
+
+#[test]
 fn the_demo_learns_and_outgrows_its_memory() {
     let sandbox = Sandbox::new();
     let summary = sandbox.json("demo kept");

@@ -2,7 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use emberkv::{Ctr, RowAccessor, RowTable};
+use emberkv::ctr::Save;
+use emberkv::{Ctr, Export, Import, Pass, RowAccessor, RowTable};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -43,10 +44,33 @@ fn open(sandbox: &Sandbox, memory: usize, config: &Value) -> RowTable<Ctr> {
     sandbox.open(memory).unwrap().row_table("t", ctr(options.into())).unwrap()
 }
 
+/// In a `whole` save Paddle drops the embedding of a row that has decayed, and we keep it.
+#[track_caller]
+fn assert_same_save(ours: &Path, paddle: &Path, whole: bool) {
+    let [ours, paddle] = [ours, paddle].map(|save| {
+        let mut files = files_in(save);
+        files.retain(|file| file.parent() != Some(save));
+        files
+    });
+    let name = |part: &PathBuf| part.iter().rev().take(2).collect::<PathBuf>();
+    assert!(ours.iter().map(name).eq(paddle.iter().map(name)));
+    for (ours, paddle) in
+        ours.iter().zip(&paddle).map(|(ours, paddle)| (read_parts(ours), read_parts(paddle)))
+    {
+        assert!(ours.keys().eq(paddle.keys()));
+        for (ours, paddle) in ours.values().zip(paddle.values()) {
+            let has_decayed =
+                whole && paddle.len() == 7 && (ours[3] - ours[4]) * 0.1 + ours[4] < 10.0;
+            assert_close(if has_decayed { &ours[..7] } else { ours }, paddle);
+        }
+    }
+}
+
 /// Runs a file of steps, the first of which holds the options.
 fn replay(path: &Path, memory: usize) {
     let (sandbox, steps) = (Sandbox::new(), steps(path));
     let table = open(&sandbox, memory, &steps[0]);
+    let beside = |step: &Value| path.with_file_name(step["dir"].as_str().unwrap());
     for step in &steps[1..] {
         match step["op"].as_str().unwrap() {
             "push" => table.push(&keys(&step["keys"]), &floats(&step["values"])).unwrap(),
@@ -55,6 +79,31 @@ fn replay(path: &Path, memory: usize) {
                 table.pull(&keys(&step["keys"]), &mut values).unwrap();
                 assert_close(&values, &floats(&step["values"]));
             }
+            "load" => drop(table.import_from(Import::new(beside(step))).unwrap()),
+            "shrink" => {
+                assert_eq!(step["rows_left"], table.compact(Pass::new().shrink()).unwrap().kept)
+            }
+            "save" => {
+                let kind = [Save::Checkpoint, Save::Delta, Save::Base, Save::DayEnd]
+                    [step["mode"].as_u64().unwrap() as usize];
+                let report = table.compact(Pass::new().save(kind, sandbox.path("{n}"))).unwrap();
+                assert_same_save(
+                    &report.saved_to.unwrap(),
+                    &beside(step),
+                    kind == Save::Checkpoint || kind == Save::DayEnd,
+                );
+            }
+            "flags" => {
+                let hot = Save::HotAbove(floats(&step["show_threshold"])[0]);
+                table.compact(Pass::new().save(hot, sandbox.path("hot"))).unwrap();
+                assert!(
+                    read_parts(&sandbox.path("hot/000_cache")).into_keys().eq(keys(&step["hot"]))
+                );
+                let limit = floats(&steps[0]["ssd_unseenday_threshold"])[0];
+                let cold = rows(&table).into_iter().filter(|(_, row)| row[1] > limit);
+                assert!(cold.map(|(key, _)| key).eq(keys(&step["cold"])));
+            }
+            "rows" => assert_eq!(table.len() as usize, step["rows"].as_object().unwrap().len()),
             other => panic!("unknown step {other}"),
         }
         for (key, expected) in step["rows"].as_object().into_iter().flatten() {
@@ -72,6 +121,51 @@ fn every_update_rule_matches() {
     for file in files {
         replay(&file, SMALL);
         replay(&file, LARGE);
+    }
+}
+
+#[test]
+fn a_table_lives_through_saves_and_shrinks_as_in_paddle() {
+    for case in ["defaults", "edges"] {
+        replay(&fixture(&format!("lifecycle/{case}/steps.jsonl")), SMALL);
+        replay(&fixture(&format!("lifecycle/{case}/steps.jsonl")), LARGE);
+    }
+}
+
+#[test]
+fn checkpoints_load_and_save_as_in_paddle() {
+    let cases: Vec<_> =
+        fixture("checkpoints").read_dir().unwrap().map(|case| case.unwrap().path()).collect();
+    assert_eq!(cases.len(), 5);
+    for (case, memory) in cases.iter().flat_map(|case| [(case, SMALL), (case, LARGE)]) {
+        let (sandbox, config) = (Sandbox::new(), &steps(&case.join("config.json"))[0]);
+        let table = open(&sandbox, memory, config);
+        let format = if config["layout"] == "common" { "paddle" } else { "downpour" };
+        table.import_from(Import::new(case.join("model")).format(format)).unwrap();
+        for pull in steps(&case.join("pull.jsonl")) {
+            let mut values = vec![9.0; floats(&pull["value"]).len()];
+            table.pull(&keys(&json!([pull["key"]])), &mut values).unwrap();
+            assert_eq!(values, floats(&pull["value"]));
+        }
+        let export =
+            Export::new(sandbox.path("out")).servers(config["servers"].as_u64().unwrap() as u32);
+        table.export_to(export.format(format)).unwrap();
+        assert_same_save(&sandbox.path("out"), &case.join("model"), false);
+    }
+}
+
+#[test]
+fn old_downpour_lines_get_a_slot() {
+    for memory in [SMALL, LARGE] {
+        let sandbox = Sandbox::new();
+        let table = open(
+            &sandbox,
+            memory,
+            &json!({"embedx_dim": 2, "shard_num": 1, "compress_in_save": false}),
+        );
+        table.import_from(Import::new(fixture("downpour-old/input")).format("downpour")).unwrap();
+        table.export_to(Export::new(sandbox.path("out")).format("downpour")).unwrap();
+        assert_same_save(&sandbox.path("out"), &fixture("downpour-old/resaved"), false);
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::Read;
+use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -146,6 +146,12 @@ pub fn read_deleted(save: &Path) -> Vec<u64> {
     let mut keys: Vec<_> = text.lines().map(|key| key.parse().unwrap()).collect();
     keys.sort_unstable();
     keys
+}
+
+pub fn gzip(text: &str) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    encoder.write_all(text.as_bytes()).unwrap();
+    encoder.finish().unwrap()
 }
 
 /// A made-up click log: a label and `fields` skewed values on each line.

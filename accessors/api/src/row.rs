@@ -1,8 +1,13 @@
 //! The contract between the engine and the accessor of a row table.
 
+use std::path::Path;
+
 use serde::{Deserialize, Serialize};
 
-use crate::{Configured, Error, Result, RowWriter, SaveKind, SaveTarget, Scan};
+use crate::{
+    Configured, Error, ImportSource, Result, Role, RowReader, RowWriter, SaveKind, SaveTarget,
+    Scan, Survey,
+};
 
 /// Gives meaning to rows of 32-bit words under `u64` keys.
 ///
@@ -110,6 +115,28 @@ pub trait RowAccessor: Configured {
     fn writer(&self, _kind: &Self::Save, _to: &SaveTarget<'_>) -> Result<Box<dyn RowWriter + '_>> {
         Err(Error::bad_input(format!("the {} accessor has no saves", Self::NAME)))
     }
+
+    /// The [`SaveTarget::origin`] that an exported file was written with. Only a file that has
+    /// its table's origin is ever replaced.
+    fn origin(&self, _file: &Path) -> Option<String> {
+        None
+    }
+
+    /// Opens the files of an import.
+    fn reader(&self, _from: &ImportSource<'_>) -> Result<Box<dyn RowReader + '_>> {
+        Err(Error::bad_input(format!("the {} accessor has no imports", Self::NAME)))
+    }
+
+    /// The options in which a table must agree with a save in order to import it. If one of those
+    /// for [`Role::Changes`] is altered, the next such save holds every row.
+    fn options_in_files(&self, _role: Role) -> &'static [&'static str] {
+        Self::FIXED
+    }
+
+    /// Describes the whole table.
+    fn survey(&self, _rows: &Scan<'_>) -> Result<Survey> {
+        Ok(Survey::default())
+    }
 }
 
 /// What a shrink pass does with a value.
@@ -152,6 +179,12 @@ impl Clock {
     #[inline]
     pub fn now(self) -> i32 {
         self.now
+    }
+
+    /// The same moment under the name that `other` gives to its day.
+    #[must_use]
+    pub fn named_as(self, other: Self) -> Self {
+        Self { day: other.day, ..self }
     }
 
     /// The clock on `day`, which must not lie in the past.

@@ -15,6 +15,11 @@ pub trait SaveKind: Clone + Send + Sync + 'static {
 
     /// What the engine has to keep track of for it.
     fn role(&self) -> Role;
+
+    /// The kind that an export is: it holds every row and changes none.
+    fn whole() -> Option<Self> {
+        None
+    }
 }
 
 /// How a save relates to the ones before it.
@@ -56,6 +61,13 @@ impl SaveKind for NoSave {
 pub struct SaveTarget<'a> {
     /// An empty directory. The engine syncs whatever is in it afterwards.
     pub dir: &'a Path,
+    /// Where the save will end up. If `dir` gets just one file, with the same extension as this,
+    /// an export publishes that file in place of the directory.
+    pub named: &'a Path,
+    /// What to record in such a file, to say which table it is of.
+    pub origin: &'a str,
+    /// The precision that the caller named, if any.
+    pub precision: Option<&'a str>,
     /// The format that the caller named, if any.
     pub format: Option<&'a str>,
     /// The number of servers to lay the files out for.
@@ -69,7 +81,16 @@ pub struct SaveTarget<'a> {
 impl<'a> SaveTarget<'a> {
     /// A target in the default format, for one server.
     pub fn new(dir: &'a Path, clock: Clock, memory: usize) -> Self {
-        Self { dir, format: None, servers: 1, clock, memory }
+        Self {
+            dir,
+            named: dir,
+            origin: "",
+            precision: None,
+            format: None,
+            servers: 1,
+            clock,
+            memory,
+        }
     }
 }
 

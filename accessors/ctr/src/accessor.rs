@@ -1,8 +1,10 @@
 //! The life of a click-through row: creation, pull, push, shrink and the choice of saves.
 
+use std::path::Path;
+
 use emberkv_api::{
-    Clock, Configured, Field, Options, Push, Result, RowAccessor, RowWriter, SaveTarget, Scan,
-    Verdict, words,
+    Clock, Configured, Field, ImportSource, Options, Push, Result, Role, RowAccessor, RowReader,
+    RowWriter, SaveTarget, Scan, Survey, Verdict, words,
 };
 use serde_json::Value;
 
@@ -317,5 +319,24 @@ impl RowAccessor for Ctr {
 
     fn writer(&self, kind: &Save, to: &SaveTarget<'_>) -> Result<Box<dyn RowWriter + '_>> {
         crate::formats::writer(self, *kind, to)
+    }
+
+    fn origin(&self, file: &Path) -> Option<String> {
+        crate::formats::origin(file)
+    }
+
+    fn reader(&self, from: &ImportSource<'_>) -> Result<Box<dyn RowReader + '_>> {
+        crate::formats::reader(self, from)
+    }
+
+    fn options_in_files(&self, role: Role) -> &'static [&'static str] {
+        // Rows that a `changes` save leaves out have to age alike on both sides.
+        const NAMES: [&str; 5] =
+            ["embedx_dim", "embed_sgd.rule", "embedx_sgd.rule", "ageing", "show_click_decay_rate"];
+        if role == Role::Changes { &NAMES } else { &NAMES[..3] }
+    }
+
+    fn survey(&self, rows: &Scan<'_>) -> Result<Survey> {
+        crate::survey::survey(self, rows)
     }
 }

@@ -4,6 +4,7 @@ use emberkv_api::Clock;
 use serde::{Deserialize, Serialize};
 
 use crate::layout::{AGE, CLICK, DECAYED_DAYS, SHOW};
+use crate::rule::finite;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -52,6 +53,24 @@ impl Calendar {
             None => self.rate.powf(days.into()),
         };
         stored.map(|count| (f64::from(count) * factor) as f32)
+    }
+
+    /// Show and click as of the last push, under lazy ageing.
+    pub fn counts_at_last_push(&self, row: &[f32]) -> [f32; 2] {
+        let factor = self.rate.powf(integer(row[DECAYED_DAYS]).into());
+        [row[SHOW], row[CLICK]].map(|count| {
+            if count == 0.0 { count } else { finite((f64::from(count) / factor) as f32) }
+        })
+    }
+
+    /// Dates the row `age` days ago, and its counts today if they are `decayed` already.
+    pub fn date(&self, row: &mut [f32], age: f32, decayed: bool, clock: Clock) {
+        [row[AGE], row[DECAYED_DAYS]] = match self.ageing {
+            Ageing::Lazy => {
+                [word(clock.now() - age as i32), word(if decayed { age as i32 } else { 0 })]
+            }
+            Ageing::Eager => [age, word(0)],
+        };
     }
 
     /// Dates the row, and the counts in it, today.

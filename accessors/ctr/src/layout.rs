@@ -13,3 +13,13 @@ pub(crate) const DELTA_SCORE: usize = 3;
 pub(crate) const SHOW: usize = 4;
 pub(crate) const CLICK: usize = 5;
 pub(crate) const EMBED_W: usize = 6;
+
+/// The same for a decoded row, which is in the order of Paddle's Common lines.
+pub(crate) mod decoded {
+    pub const SLOT: usize = 0;
+    pub const AGE: usize = 1;
+    pub const DELTA_SCORE: usize = 2;
+    pub const SHOW: usize = 3;
+    pub const CLICK: usize = 4;
+    pub const EMBED_W: usize = 5;
+}

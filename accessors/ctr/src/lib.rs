@@ -4,6 +4,7 @@
 mod accessor;
 mod ageing;
 pub mod clicklog;
+mod encode;
 mod formats;
 mod layout;
 mod lines;
@@ -11,6 +12,7 @@ mod random;
 mod rule;
 mod save;
 mod settings;
+mod survey;
 
 pub use accessor::Ctr;
 pub use save::Save;

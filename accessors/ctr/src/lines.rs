@@ -25,11 +25,21 @@ pub(crate) struct Lines {
 /// A line without its end.
 pub(crate) struct Line<'a> {
     pub text: &'a [u8],
+    is_ended: bool,
     name: &'a Path,
     number: u64,
 }
 
 impl Line<'_> {
+    /// Fails if the file stops inside this line, in a format where that means it was cut.
+    pub fn check_ended(&self) -> Result<()> {
+        if self.is_ended {
+            Ok(())
+        } else {
+            Err(self.error("it has no newline, so the file may be cut short"))
+        }
+    }
+
     pub fn error(&self, cause: impl std::fmt::Display) -> Error {
         Error::bad_line(self.name, self.number, cause)
     }
@@ -85,7 +95,12 @@ impl Lines {
             (self.at, searched) = (start + len + usize::from(end.is_some()), 0);
             if !self.buffer[start..start + len].trim_ascii().is_empty() {
                 let text = &self.buffer[start..start + len];
-                return Ok(Some(Line { text, name: &self.name, number: self.number }));
+                return Ok(Some(Line {
+                    text,
+                    is_ended: end.is_some(),
+                    name: &self.name,
+                    number: self.number,
+                }));
             }
         }
     }

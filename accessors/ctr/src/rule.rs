@@ -1,4 +1,4 @@
-//! The update rules, as PaddlePaddle defines them, in `f32`.
+//! The update rules, PaddlePaddle's five and FTRL-Proximal, in `f32`.
 //!
 //! Sums go through eight fixed lanes, so the bits of a result do not depend on the vector width
 //! that the compiler picks. Finite input always leaves finite weights and state.
@@ -18,6 +18,7 @@ pub(crate) enum Kind {
     StdAdagrad,
     Adam,
     SharedAdam,
+    Ftrl,
 }
 
 /// A rule with its options.
@@ -31,6 +32,9 @@ pub(crate) struct Rule {
     pub beta1_decay_rate: f32,
     pub beta2_decay_rate: f32,
     pub ada_epsilon: f32,
+    pub beta: f32,
+    pub l1: f32,
+    pub l2: f32,
 }
 
 impl Rule {
@@ -44,11 +48,14 @@ impl Rule {
             beta1_decay_rate: 0.9,
             beta2_decay_rate: 0.999,
             ada_epsilon: 1e-8,
+            beta: 1.0,
+            l1: 0.0,
+            l2: 0.0,
         }
     }
 
     /// Each option's name, whether its value is usable, and what a usable one is.
-    pub fn checks(&self) -> [(&'static str, bool, &'static str); 7] {
+    pub fn checks(&self) -> [(&'static str, bool, &'static str); 10] {
         let below_one = |beta| (0.0..1.0).contains(&beta);
         [
             ("learning_rate", (0.0..=1e6).contains(&self.learning_rate), "from 0 to 1e6"),
@@ -58,6 +65,9 @@ impl Rule {
             ("beta1_decay_rate", below_one(self.beta1_decay_rate), "from 0 to below 1"),
             ("beta2_decay_rate", below_one(self.beta2_decay_rate), "from 0 to below 1"),
             ("ada_epsilon", self.ada_epsilon > 0.0, "above 0"),
+            ("beta", self.beta >= 0.0, "0 or more"),
+            ("l1", self.l1 >= 0.0, "0 or more"),
+            ("l2", self.l2 >= 0.0, "0 or more"),
         ]
     }
 
@@ -69,6 +79,7 @@ impl Rule {
             Kind::StdAdagrad => weights,
             Kind::Adam => 2 * weights + 2,
             Kind::SharedAdam => 4,
+            Kind::Ftrl => 2 * weights,
         }
     }
 
@@ -126,6 +137,15 @@ impl Rule {
                 });
                 [*m, *v] = sums.map(|sum| finite(sum / count));
             }
+            (Kind::Ftrl, _) if self.learning_rate == 0.0 => {}
+            (Kind::Ftrl, state) => {
+                let (sums, squares) = state.split_at_mut(weights.len());
+                for ((weight, (z, n)), &gradient) in
+                    weights.iter_mut().zip(sums.iter_mut().zip(squares)).zip(gradients)
+                {
+                    self.ftrl(weight, limited(gradient), z, n);
+                }
+            }
             _ => {
                 for (weight, gradient) in weights.iter_mut().zip(gradients) {
                     *weight = self.bounded(*weight - self.learning_rate * gradient);
@@ -156,6 +176,22 @@ impl Rule {
         let v = beta2 * v + (1.0 - beta2) * g * g;
         *weight = self.bounded(*weight - rate * (m / (v.sqrt() + self.ada_epsilon)));
         [m, v]
+    }
+
+    /// Algorithm 1 of McMahan et al., "Ad Click Prediction: a View from the Trenches" (2013).
+    #[inline(always)]
+    fn ftrl(&self, weight: &mut f32, gradient: f32, z: &mut f32, n: &mut f32) {
+        let stiffness = |n: f32| (self.beta + n.sqrt()) / self.learning_rate + self.l2;
+        // The paper starts from zero. A random or imported weight gets the z that stands for it,
+        // or else its first step would wipe it out.
+        if *z == 0.0 && *n == 0.0 && *weight != 0.0 {
+            *z = finite(-*weight * stiffness(0.0) - self.l1.copysign(*weight));
+        }
+        let squares = finite(*n + gradient * gradient);
+        let sigma = (squares.sqrt() - n.sqrt()) / self.learning_rate;
+        (*z, *n) = (finite(*z + gradient - sigma * *weight), squares);
+        let excess = self.l1.copysign(*z) - *z;
+        *weight = self.bounded(if z.abs() <= self.l1 { 0.0 } else { excess / stiffness(*n) });
     }
 
     #[inline(always)]

@@ -3,6 +3,7 @@
 use emberkv_api::{Clock, Result, Role, RowAccessor, SaveKind, Scan, choose};
 
 use crate::Ctr;
+use crate::layout::decoded;
 
 /// Which rows a save holds. A row is *servable* if its score is at least `base_threshold` and it
 /// was seen within `delta_keep_days`.
@@ -43,6 +44,10 @@ impl SaveKind for Save {
         }
     }
 
+    fn whole() -> Option<Self> {
+        Some(Self::Checkpoint)
+    }
+
     fn role(&self) -> Role {
         match self {
             Self::Checkpoint | Self::DayEnd => Role::Whole,
@@ -54,9 +59,6 @@ impl SaveKind for Save {
     }
 }
 
-/// The place of `delta_score` in a decoded row.
-const DECODED_DELTA_SCORE: usize = 2;
-
 impl Save {
     /// Sets `out` to the decoded row as this kind of save holds it.
     pub(crate) fn view(self, ctr: &Ctr, row: &[f32], clock: Clock, out: &mut Vec<f32>) {
@@ -65,7 +67,7 @@ impl Save {
         out.clear();
         ctr.decode(if cut { &row[..ctr.short] } else { row }, clock, out);
         if self == Self::Base {
-            out[DECODED_DELTA_SCORE] = 0.0;
+            out[decoded::DELTA_SCORE] = 0.0;
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Times emberkv beside its peers, on the same work, and checks that their answers agree.
 
 mod sides;
+mod text;
 mod tiered;
 #[path = "../../common/workload.rs"]
 mod workload;
@@ -13,6 +14,8 @@ use clap::Parser;
 enum Benchmark {
     /// A row table larger than its budget, beside a cache over RocksDB.
     Tiered(tiered::Options),
+    /// Saving and loading Paddle's text, beside `printf` and `strtof`; also tags and changes.
+    Text(text::Options),
 }
 
 fn main() {
@@ -20,5 +23,13 @@ fn main() {
     let scratch = Path::new(env!("CARGO_MANIFEST_DIR")).join("target");
     match Benchmark::parse() {
         Benchmark::Tiered(options) => tiered::run(&options, &scratch),
+        Benchmark::Text(options) => text::run(&options, &scratch),
     }
+}
+
+/// How long `work` takes, in nanoseconds.
+fn time(work: impl FnOnce()) -> f64 {
+    let start = std::time::Instant::now();
+    work();
+    start.elapsed().as_nanos() as f64
 }

@@ -2,12 +2,12 @@
 
 use std::fs::File;
 use std::path::Path;
-use std::time::Instant;
 
 use rustix::fs::{Advice, fadvise};
 use walkdir::WalkDir;
 
 use crate::sides::{Ember, Rocks, Side};
+use crate::time;
 use crate::workload::{BATCH, Skew, pushes, scattered};
 
 #[derive(clap::Args)]
@@ -134,12 +134,6 @@ fn measure(side: &mut dyn Side, dir: &Path, dim: usize, rows: u64, batches: usiz
         answers.extend_from_slice(&pulled);
     }
     Outcome { figures, answers }
-}
-
-fn time(work: impl FnOnce()) -> f64 {
-    let start = Instant::now();
-    work();
-    start.elapsed().as_nanos() as f64
 }
 
 /// A file may be merged away at any moment, and is then left out.

@@ -1,17 +1,153 @@
-//! The files that CTR rows are saved in.
+//! The files that CTR rows are saved in and loaded from.
 
+mod deleted;
+mod line;
+mod paddle_reader;
 mod paddle_writer;
+mod parquet;
 mod parts;
+mod safetensors;
+mod serving;
 
-use emberkv_api::{Result, RowWriter, SaveTarget, choose};
+use std::path::Path;
+
+use emberkv_api::{Error, ImportSource, Result, RowReader, RowWriter, Rows, SaveTarget, choose};
 
 use crate::{Ctr, Save};
+use deleted::{DeletedList, WithDeleted};
+use line::Layout;
+use serving::Precision;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Format {
+    Lines(Layout),
+    Parquet,
+    Safetensors,
+}
+
+const FORMATS: [(&str, Format); 5] = [
+    ("paddle", Format::Lines(Layout::Common)),
+    ("downpour", Format::Lines(Layout::DownpourAge)),
+    ("downpour-day", Format::Lines(Layout::DownpourDay)),
+    ("parquet", Format::Parquet),
+    ("safetensors", Format::Safetensors),
+];
+
+/// The format called `name`, or else the one that `path` ends in, or else Paddle's.
+fn format(name: Option<&str>, path: &Path) -> Result<(&'static str, Format)> {
+    match name {
+        Some(name) => {
+            choose("format", &name.to_lowercase(), FORMATS.map(|format| (format.0, format)))
+        }
+        None => {
+            let is_named = |(name, _): &(&str, _)| {
+                path.extension().is_some_and(|end| end.eq_ignore_ascii_case(name))
+            };
+            Ok(FORMATS[3..].iter().copied().find(is_named).unwrap_or(FORMATS[0]))
+        }
+    }
+}
+
+/// The rows of a save, without its list of deleted keys.
+trait Body: Sync {
+    fn write(&self, rows: &Rows) -> Result<()>;
+    fn finish(&self) -> Result<()>;
+}
+
+struct Writer<'a> {
+    format: &'static str,
+    body: Box<dyn Body + 'a>,
+    deleted: DeletedList,
+}
+
+impl RowWriter for Writer<'_> {
+    fn format(&self) -> &'static str {
+        self.format
+    }
+
+    fn write(&self, rows: &Rows) -> Result<()> {
+        self.body.write(rows)
+    }
+
+    fn deleted(&self, keys: &[u64]) -> Result<()> {
+        self.deleted.add(keys)
+    }
+
+    fn finish(&self) -> Result<()> {
+        self.deleted.finish()?;
+        self.body.finish()
+    }
+}
 
 pub(crate) fn writer<'a>(
     ctr: &'a Ctr,
     kind: Save,
     to: &SaveTarget<'_>,
 ) -> Result<Box<dyn RowWriter + 'a>> {
-    choose("format", to.format.unwrap_or("paddle"), [("paddle", ())])?;
-    Ok(Box::new(paddle_writer::PaddleWriter::new(ctr, kind, to)?))
+    let (name, format) = format(to.format, to.named)?;
+    let precision = Precision::parse(to.precision)?;
+    let body: Box<dyn Body> = match format {
+        Format::Lines(_) if precision != Precision::F32 => {
+            return Err(Error::bad_input(format!(
+                "{name} files are f32; use parquet or safetensors"
+            )));
+        }
+        Format::Lines(layout) => Box::new(paddle_writer::PaddleWriter::new(ctr, kind, layout, to)?),
+        _ if to.servers != 1 => {
+            return Err(Error::bad_input(format!("a {name} file is not split by server")));
+        }
+        Format::Parquet => {
+            Box::new(parquet::Writer::new(serving::Encoder::new(ctr, kind, precision, to), to)?)
+        }
+        Format::Safetensors => {
+            Box::new(safetensors::Writer::new(serving::Encoder::new(ctr, kind, precision, to), to)?)
+        }
+    };
+    Ok(Box::new(Writer { format: name, body, deleted: DeletedList::new(ctr, kind, to) }))
+}
+
+pub(crate) fn reader<'a>(ctr: &'a Ctr, from: &ImportSource<'_>) -> Result<Box<dyn RowReader + 'a>> {
+    let (name, format) = format(from.format, from.path)?;
+    let in_save = from.path.is_dir();
+    let decoder = || {
+        serving::Decoder::new(
+            ctr,
+            from,
+            if in_save { from.path.join(file_name(name)) } else { from.path.to_owned() },
+        )
+    };
+    let rows: Box<dyn RowReader> = match format {
+        Format::Lines(layout) => Box::new(paddle_reader::PaddleReader::new(ctr, layout, from)?),
+        Format::Parquet => Box::new(parquet::Reader(decoder())),
+        Format::Safetensors => Box::new(safetensors::Reader(decoder())),
+    };
+    Ok(Box::new(WithDeleted::new(rows, ctr, from.path)))
+}
+
+/// The table that an exported file says it is of.
+pub(crate) fn origin(file: &Path) -> Option<String> {
+    parquet::origin(file).or_else(|| safetensors::origin(file))
+}
+
+/// The one file of a save in a format for serving.
+fn file_name(format: &str) -> String {
+    format!("rows.{format}")
+}
+
+/// The folders or files in `dir` whose names are a table's number and then `suffix`: the table's
+/// own if it is there, and otherwise all of them.
+fn numbered(dir: &Path, ctr: &Ctr, suffix: &str) -> Vec<std::path::PathBuf> {
+    let own = dir.join(format!("{:03}{suffix}", ctr.settings.table_id));
+    if own.exists() {
+        return vec![own];
+    }
+    let is_numbered = |name: &str| {
+        name.strip_suffix(suffix)
+            .is_some_and(|number| number.len() == 3 && number.parse::<u16>().is_ok())
+    };
+    let entries = dir.read_dir().into_iter().flatten().flatten();
+    entries
+        .filter(|entry| entry.file_name().to_str().is_some_and(is_numbered))
+        .map(|entry| entry.path())
+        .collect()
 }

@@ -2,22 +2,25 @@
 
 use std::fs;
 
-use emberkv_api::{AtPath, Clock, Error, Result, Role, RowWriter, Rows, SaveKind, SaveTarget};
+use emberkv_api::{AtPath, Clock, Error, Result, Role, Rows, SaveKind, SaveTarget};
 
+use super::Body;
+use super::line::{self, Layout};
 use super::parts::Parts;
 use crate::{Ctr, Save};
 
 pub(super) struct PaddleWriter<'a> {
     ctr: &'a Ctr,
     kind: Save,
+    layout: Layout,
     clock: Clock,
-    shards_per_part: u64,
+    shards_per_part: u32,
     parts: Parts,
-    deleted: Parts,
 }
 
 impl<'a> PaddleWriter<'a> {
-    pub fn new(ctr: &'a Ctr, kind: Save, to: &SaveTarget<'_>) -> Result<Self> {
+    pub fn new(ctr: &'a Ctr, kind: Save, layout: Layout, to: &SaveTarget<'_>) -> Result<Self> {
+        layout.check(ctr)?;
         let (table, shards) = (ctr.settings.table_id, ctr.settings.shard_num);
         if !(1..=shards.min(1000)).contains(&to.servers) {
             return Err(Error::bad_input(format!(
@@ -41,57 +44,33 @@ impl<'a> PaddleWriter<'a> {
         Ok(Self {
             ctr,
             kind,
+            layout,
             clock: to.clock,
-            shards_per_part: shards_per_part.into(),
+            shards_per_part,
             parts: Parts::new(
                 names.iter().map(|name| folder.join(name)).collect(),
                 gzip,
                 to.memory,
             ),
-            deleted: Parts::new(vec![to.dir.join(format!("{table:03}_deleted"))], false, to.memory),
         })
     }
 }
 
-impl RowWriter for PaddleWriter<'_> {
-    fn format(&self) -> &'static str {
-        "paddle"
-    }
-
+impl Body for PaddleWriter<'_> {
     fn write(&self, rows: &Rows) -> Result<()> {
         let (mut values, mut line) = (Vec::new(), Vec::new());
         for (key, row) in rows.iter() {
             self.kind.view(self.ctr, row, self.clock, &mut values);
+            self.layout.arrange(self.ctr, row, self.clock, &mut values)?;
             line.clear();
-            line.extend_from_slice(itoa::Buffer::new().format(key).as_bytes());
-            for &value in &values {
-                line.push(b' ');
-                push_number(&mut line, value);
-            }
-            line.push(b'\n');
-            let shard = key % u64::from(self.ctr.settings.shard_num);
+            line::print(key, &values, &mut line);
+            let shard = (key % u64::from(self.ctr.settings.shard_num)) as u32;
             self.parts.append((shard / self.shards_per_part) as usize, &line)?;
         }
         Ok(())
     }
 
-    fn deleted(&self, keys: &[u64]) -> Result<()> {
-        let lines: String = keys.iter().map(|key| format!("{key}\n")).collect();
-        self.deleted.append(0, lines.as_bytes())
-    }
-
     fn finish(&self) -> Result<()> {
-        if matches!(self.kind.role(), Role::Base | Role::Delta | Role::Changes) {
-            self.deleted.finish()?;
-        }
         self.parts.finish()
     }
-}
-
-/// Appends the shortest text that reads back as `value`.
-#[inline]
-fn push_number(line: &mut Vec<u8>, value: f32) {
-    let mut digits = zmij::Buffer::new();
-    let text = digits.format_finite(value);
-    line.extend_from_slice(text.strip_suffix(".0").unwrap_or(text).as_bytes());
 }

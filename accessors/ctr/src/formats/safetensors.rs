@@ -1,0 +1,203 @@
+//! The columns for serving, as the tensors of a safetensors file.
+//!
+//! The header comes first and holds the row count, so each tensor is gathered in a file of its
+//! own until the end. The safetensors crate checks headers; its own files have to fit in memory.
+
+use std::fs::File;
+use std::io::{self, Read, Seek, Write};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, ArrayRef, FixedSizeListArray, RecordBatch, make_array};
+use arrow_buffer::MutableBuffer;
+use arrow_data::ArrayData;
+use arrow_schema::{DataType, Field};
+use emberkv_api::{AtPath, Result, RowReader, RowSink, Rows, SaveTarget};
+use parking_lot::Mutex;
+use safetensors::tensor::{Dtype, Metadata, TensorInfo};
+
+use super::Body;
+use super::serving::{Decoder, Encoder, ORIGIN};
+
+const LARGEST_HEADER: u64 = 16 << 20;
+
+/// A boolean takes a byte here, and a bit in Arrow.
+const TYPES: [(Dtype, DataType); 9] = [
+    (Dtype::BOOL, DataType::UInt8),
+    (Dtype::I8, DataType::Int8),
+    (Dtype::I32, DataType::Int32),
+    (Dtype::U32, DataType::UInt32),
+    (Dtype::I64, DataType::Int64),
+    (Dtype::U64, DataType::UInt64),
+    (Dtype::F16, DataType::Float16),
+    (Dtype::F32, DataType::Float32),
+    (Dtype::F64, DataType::Float64),
+];
+
+pub(super) struct Writer<'a> {
+    encoder: Encoder<'a>,
+    path: PathBuf,
+    origin: String,
+    /// The rows so far, and a file for each column.
+    spools: Mutex<(usize, Vec<File>)>,
+}
+
+/// A column's items in one flat array, and the length of a row if it is a list.
+fn flatten(column: &ArrayRef) -> (ArrayRef, Option<usize>) {
+    match column.as_fixed_size_list_opt() {
+        Some(lists) => (Arc::clone(lists.values()), Some(lists.value_length() as usize)),
+        None if column.data_type() == &DataType::Boolean => {
+            (arrow_cast::cast(column, &DataType::UInt8).expect("0 or 1"), None)
+        }
+        None => (Arc::clone(column), None),
+    }
+}
+
+impl<'a> Writer<'a> {
+    pub fn new(encoder: Encoder<'a>, to: &SaveTarget<'_>) -> Result<Self> {
+        let columns = 0..encoder.encode(&Rows::default()).num_columns();
+        let spools =
+            columns.map(|_| tempfile::tempfile_in(to.dir).at(to.dir)).collect::<Result<_>>()?;
+        let path = to.dir.join(super::file_name("safetensors"));
+        Ok(Self { encoder, path, origin: to.origin.to_owned(), spools: Mutex::new((0, spools)) })
+    }
+
+    fn assemble(&self) -> io::Result<()> {
+        let ((rows, spools), empty) =
+            (std::mem::take(&mut *self.spools.lock()), self.encoder.encode(&Rows::default()));
+        let (mut tensors, mut end) = (Vec::new(), 0);
+        // The columns come widest first, so every tensor is aligned.
+        for ((field, column), spool) in
+            empty.schema_ref().fields().iter().zip(empty.columns()).zip(&spools)
+        {
+            let (items, width) = flatten(column);
+            let (dtype, _) = TYPES
+                .into_iter()
+                .find(|(_, kind)| kind == items.data_type())
+                .expect("one of our columns");
+            let data_offsets = (end, end + spool.metadata()?.len() as usize);
+            end = data_offsets.1;
+            let shape = [rows].into_iter().chain(width).collect();
+            tensors.push((field.name().clone(), TensorInfo { dtype, shape, data_offsets }));
+        }
+        let metadata =
+            Metadata::new(Some([(ORIGIN.to_owned(), self.origin.clone())].into()), tensors);
+        let mut header = serde_json::to_vec(&metadata.map_err(io::Error::other)?)?;
+        header.resize(header.len().next_multiple_of(8), b' ');
+        let mut file = File::create(&self.path)?;
+        file.write_all(&[&(header.len() as u64).to_le_bytes(), &header[..]].concat())?;
+        spools.into_iter().try_for_each(|mut spool| {
+            spool.rewind().and_then(|()| io::copy(&mut spool, &mut file)).map(drop)
+        })
+    }
+}
+
+impl Body for Writer<'_> {
+    fn write(&self, rows: &Rows) -> Result<()> {
+        let batch = self.encoder.encode(rows);
+        let (count, spools) = &mut *self.spools.lock();
+        *count += rows.len();
+        let append = |(column, spool): (_, &mut File)| {
+            spool.write_all(&flatten(column).0.to_data().buffers()[0])
+        };
+        batch.columns().iter().zip(spools).try_for_each(append).at(&self.path)
+    }
+
+    fn finish(&self) -> Result<()> {
+        self.assemble().at(&self.path)
+    }
+}
+
+/// The header, and where the data starts.
+fn read_header(mut file: &File) -> Result<(Metadata, u64), Box<dyn std::error::Error>> {
+    let mut length = [0; 8];
+    file.read_exact(&mut length)?;
+    let length = Some(u64::from_le_bytes(length))
+        .filter(|&length| length <= LARGEST_HEADER)
+        .ok_or("its header is too long")?;
+    let metadata: Metadata = serde_json::from_reader(io::BufReader::new(file.take(length)))?;
+    if file.metadata()?.len().checked_sub(8 + length) != Some(metadata.data_len() as u64) {
+        return Err("its size is not what its header says".into());
+    }
+    Ok((metadata, 8 + length))
+}
+
+pub(super) struct Reader<'a>(pub Decoder<'a>);
+
+impl Reader<'_> {
+    /// Some rows of one tensor, whose data is at `start` in the file.
+    fn column(
+        &self,
+        file: &File,
+        start: u64,
+        (name, tensor): (&str, &TensorInfo),
+        rows: std::ops::Range<usize>,
+    ) -> Result<ArrayRef> {
+        let unusable = || {
+            self.0.error(format!(
+                "tensor `{name}` is {}; only f32 weights can be imported",
+                tensor.dtype
+            ))
+        };
+        let (_, kind) =
+            TYPES.into_iter().find(|(dtype, _)| *dtype == tensor.dtype).ok_or_else(unusable)?;
+        let width = tensor.shape.get(1).copied();
+        let row_bytes = width.unwrap_or(1) * tensor.dtype.bitsize() / 8;
+        let mut bytes = MutableBuffer::from_len_zeroed(rows.len() * row_bytes);
+        file.read_exact_at(
+            &mut bytes,
+            start + (tensor.data_offsets.0 + rows.start * row_bytes) as u64,
+        )
+        .at(&self.0.path)?;
+        let items = ArrayData::builder(kind.clone())
+            .len(rows.len() * width.unwrap_or(1))
+            .add_buffer(bytes.into());
+        let items = make_array(items.build().map_err(|cause| self.0.error(cause))?);
+        Ok(match width {
+            Some(width) => Arc::new(FixedSizeListArray::new(
+                Arc::new(Field::new_list_field(kind, false)),
+                width as i32,
+                items,
+                None,
+            )),
+            None => items,
+        })
+    }
+}
+
+impl RowReader for Reader<'_> {
+    fn parts(&self) -> usize {
+        1
+    }
+
+    fn read(&self, _part: usize, sink: &mut RowSink<'_>) -> Result<u64> {
+        let Self(decoder) = self;
+        let file = File::open(&decoder.path).at(&decoder.path)?;
+        let (metadata, start) = read_header(&file).map_err(|cause| {
+            decoder.error(format!("it is not a whole safetensors file: {cause}"))
+        })?;
+        let mut tensors = Vec::from_iter(metadata.tensors());
+        tensors.sort_by_key(|(_, tensor)| tensor.data_offsets);
+        let rows =
+            tensors.first().and_then(|(_, tensor)| tensor.shape.first().copied()).unwrap_or(0);
+        let fits = |tensor: &TensorInfo| matches!(tensor.shape[..], [len] | [len, 1..=4096] if len == rows);
+        if let Some((name, tensor)) = tensors.iter().find(|(_, tensor)| !fits(tensor)) {
+            return Err(decoder.error(format!("tensor `{name}` has shape {:?}, not [{rows}] or [{rows}, D]; keep only the table's tensors", tensor.shape)));
+        }
+        let batches = (0..rows).step_by(decoder.rows_at_once()).map(|first| {
+            let range = first..rows.min(first + decoder.rows_at_once());
+            let columns = tensors.iter().map(|(name, tensor)| {
+                Ok((name, self.column(&file, start, (name, tensor), range.clone())?))
+            });
+            RecordBatch::try_from_iter(columns.collect::<Result<Vec<_>>>()?)
+                .map_err(|cause| decoder.error(cause))
+        });
+        decoder.decode(batches, sink)
+    }
+}
+
+pub(super) fn origin(path: &Path) -> Option<String> {
+    read_header(&File::open(path).ok()?).ok()?.0.metadata().as_ref()?.get(ORIGIN).cloned()
+}

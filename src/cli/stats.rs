@@ -1,0 +1,100 @@
+//! The command that describes a store.
+
+use std::path::PathBuf;
+
+use emberkv_api::{Bin, Survey};
+use serde::Serialize;
+
+use super::Context;
+use super::output::{count, grid, optional, size};
+use crate::{Error, Result, TableStats};
+
+const BAR_WIDTH: u64 = 30;
+
+/// Describe a store's tables and their rows; with --json, their options too
+#[derive(clap::Args)]
+#[command(after_help = "Example: emberkv stats model.ember")]
+pub(super) struct Stats {
+    /// The store's directory
+    store: PathBuf,
+    /// Leave out what takes a read of every row
+    #[arg(long)]
+    brief: bool,
+}
+
+#[derive(Serialize)]
+struct Summary {
+    memory_budget: usize,
+    tags: Vec<String>,
+    tables: Vec<Table>,
+}
+
+#[derive(Serialize)]
+struct Table {
+    #[serde(flatten)]
+    stats: TableStats,
+    #[serde(flatten)]
+    survey: Option<Survey>,
+}
+
+impl Stats {
+    pub fn run(self, context: &Context) -> Result<()> {
+        let store = context.open(&self.store)?;
+        let stats = store.stats()?;
+        let tables = stats.tables.into_iter().map(|stats| {
+            let survey = match context.registry.open(&store, &stats.name) {
+                Ok(table) if !self.brief => Some(table.survey()?),
+                Ok(_) | Err(Error::NotFound(_)) => None,
+                Err(error) => return Err(error),
+            };
+            Ok(Table { stats, survey })
+        });
+        let (tables, tags) = (tables.collect::<Result<_>>()?, crate::Store::tags_of(&self.store)?);
+        store.close()?;
+        let summary = Summary { memory_budget: stats.memory_budget, tags, tables };
+        context.output.summary(&summary, || summary.text())
+    }
+}
+
+impl Summary {
+    fn text(&self) -> String {
+        let rows = self.tables.iter().map(|Table { stats, .. }| {
+            let [rows, runs, saves] = [stats.rows, stats.runs, stats.saves].map(count);
+            let (day, mark) = (optional(stats.day), optional(stats.mark));
+            [
+                stats.name.clone(),
+                stats.accessor.clone(),
+                rows,
+                size(stats.disk_bytes),
+                runs,
+                day,
+                mark,
+                saves,
+            ]
+        });
+        let mut parts =
+            vec![grid(["Table", "Accessor", "Rows", "Disk", "Runs", "Day", "Mark", "Saves"], rows)];
+        for Table { stats, survey } in self.tables.iter().filter(|table| table.stats.rows > 0) {
+            let Some(survey) = survey.as_ref().filter(|survey| !survey.counts.is_empty()) else {
+                continue;
+            };
+            let counts =
+                survey.counts.iter().map(|(name, &rows)| [name.replace('_', " "), count(rows)]);
+            parts.push(grid([&stats.name, "Rows"], counts));
+            parts.extend(survey.histograms.iter().map(|(name, bins)| histogram(name, bins)));
+        }
+        if !self.tags.is_empty() {
+            parts.push(format!("Tags: {}", self.tags.join(", ")));
+        }
+        parts.join("\n\n")
+    }
+}
+
+fn histogram(name: &str, bins: &[Bin]) -> String {
+    let most = bins.iter().map(|bin| bin.rows).max().unwrap_or(0).max(1);
+    let rows = bins.iter().map(|bin| {
+        let bar = "█".repeat((bin.rows * BAR_WIDTH).div_ceil(most) as usize);
+        [format!("from {}", bin.from), count(bin.rows), format!("{bar:<0$}", BAR_WIDTH as usize)]
+    });
+    grid([name, "Rows", ""], rows)
+}

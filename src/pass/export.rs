@@ -1,0 +1,94 @@
+//! Exports and surveys: passes that change nothing, so that writers need not wait for them.
+
+use std::path::PathBuf;
+
+use emberkv_api::{Error, Result, RowAccessor, SaveKind, Scan, Survey};
+use serde::Serialize;
+
+use super::Progress;
+use super::driver::{Output, ticker};
+use super::manifest::Manifest;
+use super::staging::{Staging, Target};
+use super::sweep::Sweep;
+use crate::parallel;
+use crate::rows::Table;
+use crate::store::Shared;
+
+/// Where and how to write every row of a table.
+#[must_use]
+pub struct Export<'a> {
+    path: PathBuf,
+    output: Output,
+    progress: Option<&'a Progress<'a>>,
+}
+
+impl<'a> Export<'a> {
+    /// An export to a directory, or to one file if `path` ends as that format's files do.
+    ///
+    /// Whatever is there already must be an earlier export or save of the same table.
+    pub fn new(path: impl Into<PathBuf>) -> Self {
+        Self { path: path.into(), output: Output::default(), progress: None }
+    }
+
+    /// Names the format.
+    pub fn format(mut self, format: impl Into<String>) -> Self {
+        self.output.format = Some(format.into());
+        self
+    }
+
+    /// Stores weights with less precision, where the format can.
+    pub fn precision(mut self, precision: impl Into<String>) -> Self {
+        self.output.precision = Some(precision.into());
+        self
+    }
+
+    /// Lays the files out for so many servers.
+    pub fn servers(mut self, servers: u32) -> Self {
+        self.output.servers = servers;
+        self
+    }
+
+    /// Calls `report` now and then, from any thread, with the work done and the work in all.
+    pub fn progress(self, report: &'a (dyn Fn(u64, u64) + Sync)) -> Self {
+        Self { progress: Some(report), ..self }
+    }
+}
+
+/// What an export did.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Exported {
+    /// The rows written.
+    pub exported: u64,
+    /// Where they are.
+    pub to: PathBuf,
+}
+
+pub(crate) fn run<A: RowAccessor>(
+    store: &Shared,
+    table: &Table,
+    export: Export<'_>,
+) -> Result<Exported> {
+    let kind = A::Save::whole()
+        .ok_or_else(|| Error::bad_input(format!("the {} accessor has no exports", A::NAME)))?;
+    let (accessor, image) = store.snapshot::<A>(table)?;
+    let origin = |file: &std::path::Path| accessor.origin(file);
+    let target = Target::new(&export.path, kind.role(), &image.meta, &store.dir, Some(&origin))?;
+    let staging = Staging::begin(&target)?;
+    let writer = export.output.writer(&*accessor, &kind, &staging, &image.meta, store)?;
+    let tick = ticker(store, &image, export.progress);
+    let mut sweep = Sweep::reading(&*accessor, table, image.meta.clock, &tick);
+    (sweep.save, sweep.writer) = (Some(kind.clone()), Some(&*writer));
+    let saved = parallel::map(store.threads, &image.shards, |cold| Ok(sweep.shard(cold)?.saved))?;
+    writer.finish()?;
+    let exported = saved.into_iter().sum();
+    staging.publish_alone(Manifest::new(table, &image.meta, &kind, writer.format(), exported))?;
+    Ok(Exported { exported, to: target.named.clone() })
+}
+
+pub(crate) fn survey<A: RowAccessor>(store: &Shared, table: &Table) -> Result<Survey> {
+    let (accessor, image) = store.snapshot::<A>(table)?;
+    let tick = ticker(store, &image, None);
+    let sweep = Sweep::reading(&*accessor, table, image.meta.clock, &tick);
+    accessor.survey(&Scan::new(image.meta.clock, &|visit| sweep.survivors(&image.shards, visit)))
+}

@@ -1,0 +1,157 @@
+//! Tags: named commits, kept by hard links to their runs.
+//!
+//! A tag is a directory of links and a catalog. It needs neither sled nor the store's lock, so any
+//! process can read it.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use emberkv_api::{AtPath, Error, Result, choose};
+
+use super::commit::Catalog;
+use super::{Shared, check_name};
+use crate::cold::RUNS;
+use crate::cold::envelope::{self, Magic};
+use crate::cold::files::{create_dir_durably, file_name, sync};
+use crate::rows::{Image, ImageRecord, Table};
+
+const TAGS: &str = "tags";
+const CATALOG: &str = "TAG";
+const MAGIC: &Magic = b"emberTAG";
+/// Where a tag is while it is being made or deleted. No tag's name starts with a dot.
+const UNFINISHED: &str = ".unfinished";
+
+type Tables = BTreeMap<String, ImageRecord>;
+
+/// The names of the tags of the store in `store`.
+pub(crate) fn list(store: &Path) -> Result<Vec<String>> {
+    let dir = store.join(TAGS);
+    let entries = match dir.read_dir() {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
+        entries => entries.and_then(Iterator::collect::<std::io::Result<Vec<_>>>).at(&dir)?,
+    };
+    let names = entries.into_iter().filter_map(|entry| entry.file_name().into_string().ok());
+    let mut names: Vec<_> = names.filter(|name| !name.starts_with('.')).collect();
+    names.sort();
+    Ok(names)
+}
+
+fn find(store: &Path, name: &str) -> Result<PathBuf> {
+    let names = list(store)?;
+    let found =
+        choose("tag", name, names.iter().map(|name| (&**name, store.join(TAGS).join(name))));
+    found.map_err(|error| Error::NotFound(error.to_string()))
+}
+
+/// A tag's directory and its tables.
+pub(super) fn read(store: &Path, name: &str) -> Result<(PathBuf, Tables)> {
+    let dir = find(store, name)?;
+    let path = dir.join(CATALOG);
+    let sealed = match fs::read(&path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            Err(Error::corrupt(&path, "it is missing"))
+        }
+        sealed => sealed.at(&path),
+    }?;
+    let tables = serde_json::from_slice(envelope::unseal(&path, MAGIC, &sealed)?);
+    Ok((dir, tables.map_err(|cause| Error::corrupt(&path, cause))?))
+}
+
+/// Clears away a tag that was being made or deleted, and returns the place where it was.
+pub(super) fn clear_unfinished(store: &Path) -> Result<PathBuf> {
+    let path = store.join(TAGS).join(UNFINISHED);
+    if path.exists() {
+        fs::remove_dir_all(&path).at(&path)?;
+    }
+    Ok(path)
+}
+
+impl Shared {
+    pub(super) fn tag(&self, name: &str) -> Result<()> {
+        self.check_writable()?;
+        check_name("tag", name)?;
+        // While this is held, the files of the commit stay and no other tag is made or deleted.
+        let mut committer = self.committer()?;
+        let tags = create_dir_durably(&self.dir.join(TAGS))?;
+        if tags.join(name).exists() {
+            return Err(Error::bad_input(format!("tag `{name}` exists already; delete it first")));
+        }
+        self.commit_with(&mut committer)?;
+        let catalog = Catalog::read(&committer.ledger, &self.dir)?;
+        let mut tables: Tables =
+            catalog.tables.into_iter().map(|(name, table)| (name, table.image)).collect();
+
+        let stage = clear_unfinished(&self.dir)?;
+        fs::create_dir(&stage).at(&stage)?;
+        for cold in tables.values_mut().flat_map(|image| &mut image.shards) {
+            (cold.changed, cold.deleted) = (None, None);
+            for name in cold.rows.iter().map(|run| file_name(run.id)) {
+                fs::hard_link(self.dir.join(RUNS).join(&name), stage.join(&name))
+                    .at(&stage.join(name))?;
+            }
+        }
+        let (path, catalog) =
+            (stage.join(CATALOG), serde_json::to_vec(&tables).expect("plain data"));
+        fs::write(&path, envelope::seal(MAGIC, &catalog)).at(&path)?;
+        sync(&path).and_then(|()| sync(&stage))?;
+        fs::rename(&stage, tags.join(name)).at(&stage)?;
+        sync(&tags)
+    }
+
+    pub(super) fn delete_tag(&self, name: &str) -> Result<()> {
+        self.check_writable()?;
+        let _committer = self.committer()?;
+        let (dir, stage) = (find(&self.dir, name)?, clear_unfinished(&self.dir)?);
+        fs::rename(&dir, &stage).at(&dir)?;
+        sync(&self.dir.join(TAGS))?;
+        clear_unfinished(&self.dir).map(drop)
+    }
+
+    pub(super) fn restore(&self, name: &str) -> Result<()> {
+        self.check_writable()?;
+        let (dir, records) = read(&self.dir, name)?;
+        let images =
+            records.into_iter().map(|(name, record)| Ok((name, record.link(&dir, &self.files)?)));
+        let mut images: BTreeMap<String, Image> = images.collect::<Result<_>>()?;
+
+        let _roster = self.roster.lock();
+        let current = self.all_tables();
+        let _frozen: Vec<_> = current.iter().map(|table| table.freeze()).collect();
+        let now: Vec<_> =
+            current.iter().map(|table| table.flush(self.threads)).collect::<Result<_>>()?;
+        self.exclusively(|| {
+            let mut tables = self.tables.lock();
+            for (table, now) in current.iter().zip(now) {
+                if images.get(&table.name).is_some_and(|image| image.meta.id == now.meta.id) {
+                    table.restore(images.remove(&table.name).expect("just found").in_place_of(now));
+                } else {
+                    tables.remove(&table.name);
+                    table.discard();
+                }
+            }
+            for (name, mut image) in images {
+                (image.meta.last_delta, image.meta.last_changes) = (None, None);
+                tables.insert(name.clone(), Table::new(&name, image, &self.files));
+            }
+            Ok(())
+        })?;
+        self.commit()
+    }
+}
+
+impl Image {
+    /// This older image, as the successor of `now` in the eyes of those who follow its saves.
+    fn in_place_of(mut self, now: Self) -> Self {
+        (self.meta.saves, self.meta.last_delta, self.meta.last_changes) =
+            (now.meta.saves, None, None);
+        for (cold, mut now) in self.shards.iter_mut().zip(now.shards) {
+            // A follower may hold any key that the table has now, or has changed.
+            now.journal_every_row();
+            (cold.changed, cold.deleted) = (now.changed, now.deleted);
+            cold.journal_every_row();
+        }
+        self
+    }
+}
