@@ -14,7 +14,37 @@ use parking_lot::Mutex;
 /// A tenant is robbed only by one this much needier, so that equals leave each other alone.
 const NEEDIER: f64 = 1.5;
 
+/// How many shards may sort their entries at once. Each needs about a fiftieth of the budget.
+const SORTS_AT_ONCE: usize = 3;
+
+/// What decides which values leave memory first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Policy {
+    /// The least decayed hits × cost of a miss ÷ bytes.
+    #[default]
+    Cost,
+    /// The longest unused. For rows, those not used since their shard last evicted.
+    Lru,
+    /// Those derived in the most steps. Rows have none, and go by cost.
+    DagHeight,
+}
+
+impl std::str::FromStr for Policy {
+    type Err = emberkv_api::Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        emberkv_api::choose(
+            "policy",
+            name,
+            [("cost", Self::Cost), ("lru", Self::Lru), ("dag-height", Self::DagHeight)],
+        )
+    }
+}
+
 pub(crate) struct Budget {
+    pub policy: Policy,
+    sorting: [Mutex<()>; SORTS_AT_ONCE],
     total: usize,
     limit: usize,
     used: AtomicUsize,
@@ -33,8 +63,10 @@ pub(crate) trait Tenant: Send + Sync {
 }
 
 impl Budget {
-    pub fn new(total: usize) -> Arc<Self> {
+    pub fn new(total: usize, policy: Policy) -> Arc<Self> {
         Arc::new(Self {
+            policy,
+            sorting: Default::default(),
             total,
             limit: total - total / 8,
             used: AtomicUsize::new(0),
@@ -79,6 +111,17 @@ impl Budget {
             |lent: usize| Some(lent + bytes).filter(|&sum| sum <= self.total / 16 + (21 << 20));
         self.lent.fetch_update(Relaxed, Relaxed, fits).ok()?;
         Some(Loan(&self.lent, bytes))
+    }
+
+    /// A larger value is never held in memory.
+    pub fn largest_hot_value(&self) -> usize {
+        (self.total / 16).min(1 << 30)
+    }
+
+    /// Waits for a turn to use the buffers of an eviction or flush. Take no lock while holding it.
+    pub fn turn_to_sort(&self) -> impl Sized {
+        let free = self.sorting.iter().find_map(Mutex::try_lock);
+        free.unwrap_or_else(|| self.sorting[fastrand::usize(..SORTS_AT_ONCE)].lock())
     }
 
     pub fn enrol(&self, tenant: Weak<dyn Tenant>) {

@@ -7,7 +7,7 @@ use emberkv_api::AtPath;
 use jiff::civil::{Date, date};
 use serde_json::{Map, Value};
 
-use super::{compact, rows, stats, tables, tags, transfer};
+use super::{compact, keys, stats, tables, tags, transfer};
 use crate::{Error, Options, Result, Store, StoreOptions};
 
 /// An embedded, tiered key-value store for embedding tables larger than RAM.
@@ -31,9 +31,10 @@ pub(super) enum Command {
     Alter(tables::Alter),
     #[cfg(feature = "ctr")]
     Train(super::train::Train),
-    Get(rows::Get),
-    Scan(rows::Scan),
-    Delete(rows::Delete),
+    Put(keys::Put),
+    Get(keys::Get),
+    Scan(keys::Scan),
+    Delete(keys::Delete),
     Drop(tables::Drop),
     Compact(compact::Compact),
     Import(transfer::Import),
@@ -52,6 +53,9 @@ pub(super) struct Common {
     /// The most threads on one batch or pass [default: one for each core]
     #[arg(long, global = true, value_name = "N")]
     threads: Option<usize>,
+    /// What leaves memory first: cost, lru or dag-height
+    #[arg(long, global = true, default_value = "cost")]
+    policy: crate::Policy,
     /// Read the store as it was at this tag, even while another process has it open
     #[arg(long, global = true, value_name = "NAME")]
     tag: Option<String>,
@@ -65,7 +69,10 @@ pub(super) struct Common {
 
 impl Common {
     pub fn store_options(&self) -> StoreOptions {
-        let options = self.threads.into_iter().fold(Store::options(), StoreOptions::threads);
+        let options = self
+            .threads
+            .into_iter()
+            .fold(Store::options().policy(self.policy), StoreOptions::threads);
         let options = self.tag.iter().fold(options, StoreOptions::tag);
         self.memory
             .map(|size| size.as_u64() as usize)
@@ -153,12 +160,4 @@ fn day(text: &str) -> Result<u32, &'static str> {
         || u32::try_from((text.parse::<Date>().ok()? - date(1970, 1, 1)).get_days()).ok();
     let number = text.parse().ok().filter(|&day| day <= emberkv_api::Clock::LAST_DAY);
     number.or_else(from_date).ok_or("expected a date such as 2027-01-04, or the days since 1970")
-}
-
-/// A negative key is the same 64 bits as an unsigned one.
-pub(super) fn row_key(text: &str) -> Result<u64> {
-    let signed = || text.parse().map(i64::cast_unsigned);
-    text.parse()
-        .or_else(|_| signed())
-        .map_err(|_| Error::bad_input(format!("key {text:?} is not a 64-bit integer")))
 }

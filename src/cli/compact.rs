@@ -55,7 +55,7 @@ impl Compact {
         let store = context.open(&self.store)?;
         let names = match &self.table {
             Some(name) => vec![name.clone()],
-            None => store.stats()?.tables.into_iter().map(|table| table.name).collect(),
+            None => store.shared().all_tables().iter().map(|table| table.name.clone()).collect(),
         };
         let tables: Vec<_> =
             names.iter().map(|name| context.registry.open(&store, name)).collect::<Result<_>>()?;

@@ -1,12 +1,14 @@
 //! The command line. A program with its own accessors gets all of it from [`run`].
 
+mod any_table;
 mod args;
 mod compact;
 #[cfg(feature = "ctr")]
 mod demo;
+mod keys;
 mod output;
+mod printer;
 mod registry;
-mod rows;
 mod stats;
 mod tables;
 mod tags;
@@ -51,6 +53,7 @@ pub fn run(registry: Registry) -> ExitCode {
         Command::Alter(alter) => alter.run(&context),
         #[cfg(feature = "ctr")]
         Command::Train(train) => train.run(&context),
+        Command::Put(put) => put.run(&context),
         Command::Get(get) => get.run(&context),
         Command::Scan(scan) => scan.run(&context),
         Command::Delete(delete) => delete.run(&context),

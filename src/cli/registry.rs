@@ -1,72 +1,17 @@
-//! The accessors that a command line knows, and their tables with the types taken off.
+//! The accessors that a command line knows.
 
 use std::collections::BTreeMap;
 
-use emberkv_api::{Field, SaveKind, Survey, choose};
+use emberkv_api::choose;
 
-use crate::{
-    Error, Export, Exported, Import, Imported, Options, Pass, Report, Result, RowAccessor,
-    RowTable, Store,
-};
-
-type Rows<'a> = Box<dyn Iterator<Item = Result<(u64, Vec<f32>)>> + 'a>;
-
-/// A row table of any accessor.
-pub(super) trait AnyRowTable {
-    fn fields(&self) -> Result<Vec<Field>>;
-    fn get_rows(&self, keys: &[u64]) -> Result<Vec<Option<Vec<f32>>>>;
-    fn scan(&self) -> Result<Rows<'_>>;
-    fn delete(&self, keys: &[u64]) -> Result<usize>;
-    fn alter(&self, options: &Options) -> Result<()>;
-    fn compact(&self, pass: Pass<'_, &str>) -> Result<Report>;
-    fn import_from(&self, import: Import<'_>) -> Result<Imported>;
-    fn export_to(&self, export: Export<'_>) -> Result<Exported>;
-    fn survey(&self) -> Result<Survey>;
-}
-
-impl<A: RowAccessor> AnyRowTable for RowTable<A> {
-    fn fields(&self) -> Result<Vec<Field>> {
-        Ok(self.accessor()?.fields())
-    }
-
-    fn get_rows(&self, keys: &[u64]) -> Result<Vec<Option<Vec<f32>>>> {
-        self.get_rows(keys)
-    }
-
-    fn scan(&self) -> Result<Rows<'_>> {
-        Ok(Box::new(self.scan()?))
-    }
-
-    fn delete(&self, keys: &[u64]) -> Result<usize> {
-        self.delete(keys)
-    }
-
-    fn alter(&self, options: &Options) -> Result<()> {
-        self.alter(options)
-    }
-
-    fn compact(&self, pass: Pass<'_, &str>) -> Result<Report> {
-        self.compact(pass.try_map(A::Save::parse)?)
-    }
-
-    fn import_from(&self, import: Import<'_>) -> Result<Imported> {
-        self.import_from(import)
-    }
-
-    fn export_to(&self, export: Export<'_>) -> Result<Exported> {
-        self.export_to(export)
-    }
-
-    fn survey(&self) -> Result<Survey> {
-        self.survey()
-    }
-}
+use super::any_table::AnyTable;
+use crate::{Accessor, Error, Options, Raw, Result, RowAccessor, RowTable, Store, Table, Typed};
 
 type Create = Box<dyn FnOnce(&Store, &str) -> Result<()>>;
 
 struct Entry {
     prepare: fn(&Options) -> Result<Create>,
-    open: fn(&Store, &str) -> Result<Box<dyn AnyRowTable>>,
+    open: fn(&Store, &str) -> Result<Box<dyn AnyTable>>,
 }
 
 /// The accessors that [`run`](super::run) can create and open tables of.
@@ -76,10 +21,24 @@ pub struct Registry(BTreeMap<&'static str, Entry>);
 impl Registry {
     /// The accessors whose cargo features are on.
     pub fn builtin() -> Self {
-        let registry = Self::default();
+        let registry = Self::default().with_accessor::<Raw>().with_accessor::<Typed<rmpv::Value>>();
         #[cfg(feature = "ctr")]
         let registry = registry.with_row_accessor::<crate::Ctr>();
         registry
+    }
+
+    /// Adds the accessor of a keyed table, under its own name.
+    #[must_use]
+    pub fn with_accessor<A: Accessor>(mut self) -> Self {
+        let entry = Entry {
+            prepare: |options| {
+                let accessor = A::from_options(options)?;
+                Ok(Box::new(|store, name| store.table(name, accessor).map(drop)))
+            },
+            open: |store, name| Ok(Box::new(Table::<A>::new(store, store.shared().table(name)?)?)),
+        };
+        self.0.insert(A::NAME, entry);
+        self
     }
 
     /// Adds a row accessor, under its own name.
@@ -91,7 +50,7 @@ impl Registry {
                 Ok(Box::new(|store, name| store.row_table(name, accessor).map(drop)))
             },
             open: |store, name| {
-                Ok(Box::new(RowTable::<A>::new(store, store.shared().table(name)?)))
+                Ok(Box::new(RowTable::<A>::new(store, store.shared().table(name)?)?))
             },
         };
         self.0.insert(A::NAME, entry);
@@ -105,7 +64,7 @@ impl Registry {
         (entry.prepare)(options)
     }
 
-    pub(super) fn open(&self, store: &Store, table: &str) -> Result<Box<dyn AnyRowTable>> {
+    pub(super) fn open(&self, store: &Store, table: &str) -> Result<Box<dyn AnyTable>> {
         let accessor = store.shared().table(table)?.meta().accessor;
         let unknown = || {
             Error::NotFound(format!(

@@ -43,7 +43,7 @@ impl Stats {
         let stats = store.stats()?;
         let tables = stats.tables.into_iter().map(|stats| {
             let survey = match context.registry.open(&store, &stats.name) {
-                Ok(table) if !self.brief => Some(table.survey()?),
+                Ok(table) if !self.brief => table.survey()?,
                 Ok(_) | Err(Error::NotFound(_)) => None,
                 Err(error) => return Err(error),
             };

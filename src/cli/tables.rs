@@ -16,7 +16,7 @@ use crate::{Error, Options, Result, Store};
 pub(super) struct Create {
     #[command(flatten)]
     name: TableName,
-    /// What the table holds, such as ctr
+    /// What the table holds, such as ctr or bytes
     #[arg(long, value_name = "NAME")]
     accessor: String,
     #[command(flatten)]
@@ -83,7 +83,7 @@ pub(super) struct Drop {
 impl Drop {
     pub fn run(self, context: &Context) -> Result<()> {
         let (store, table) = (context.open(&self.name.store)?, &self.name.table);
-        let rows = store.shared().table(table)?.len();
+        let rows = store.shared().table(table)?.count().unwrap_or(0);
         store.drop_table(table)?;
         store.close()?;
         let text = || format!("Dropped `{table}` and its {} rows.", count(rows));

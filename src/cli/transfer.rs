@@ -21,7 +21,7 @@ pub(super) struct Import {
     name: TableName,
     /// A file or directory
     path: PathBuf,
-    /// For a CTR table: paddle, downpour, downpour-day, parquet or safetensors [default: as the
+    /// jsonl, or for a CTR table paddle, downpour, downpour-day, parquet or safetensors [default: as the
     /// manifest or extension says, else paddle]
     #[arg(long, value_name = "F")]
     format: Option<String>,
@@ -30,7 +30,7 @@ pub(super) struct Import {
     /// Leave out and count the rows that have a non-finite value
     #[arg(long)]
     skip_non_finite: bool,
-    /// The accessor of a new table [default: as the manifest says, else ctr]
+    /// The accessor of a new table [default: as the manifest says, else bytes for jsonl, else ctr]
     #[arg(long, value_name = "NAME")]
     accessor: Option<String>,
     #[command(flatten)]
@@ -42,8 +42,13 @@ impl Import {
         let (name, chosen) = (&self.name.table, self.settings.options()?);
         check_name("table", name)?;
         self.path.metadata().at(&self.path)?;
+        let is_jsonl = self
+            .format
+            .as_deref()
+            .map_or(self.path.to_string_lossy().contains(".jsonl"), |format| format == "jsonl");
+        let usual = if is_jsonl { "bytes" } else { "ctr" };
         let (accessor, saved) =
-            crate::pass::saved_accessor(&self.path)?.unwrap_or(("ctr".to_owned(), Options::new()));
+            crate::pass::saved_accessor(&self.path)?.unwrap_or((usual.to_owned(), Options::new()));
         let store = context.options.clone().commit_every(Duration::MAX).open(&self.name.store)?;
         let bar = context.output.progress("Importing".to_owned(), Some(1));
         let progress = follow(&bar);
@@ -87,7 +92,7 @@ impl Import {
 pub(super) struct Export {
     #[command(flatten)]
     name: TableName,
-    /// A directory, or a file that ends in .parquet or .safetensors
+    /// A directory, or a file that ends in .parquet, .safetensors or .jsonl
     path: PathBuf,
     #[command(flatten)]
     files: Files,

@@ -1,4 +1,4 @@
-//! The directory of runs, and the life of each file in it.
+//! The directory of runs and blobs, and the life of each file in it.
 //!
 //! A file is deleted when its last user lets go of it, unless a commit lists it. What a crash
 //! leaves behind is deleted at the next open.
@@ -14,12 +14,16 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use emberkv_api::{AtPath, Error, Result};
 
 use crate::budget::Budget;
+use crate::process::Process;
+
+pub(crate) const RUN: &str = "run";
+pub(crate) const BLOB: &str = "blob";
 
 pub(crate) struct Files {
     dir: PathBuf,
     next_id: AtomicU64,
     pub budget: Arc<Budget>,
-    owner: u32,
+    owner: Process,
     /// Set once another owner may be using the directory.
     released: AtomicBool,
 }
@@ -27,50 +31,53 @@ pub(crate) struct Files {
 impl Files {
     pub fn new(dir: PathBuf, next_id: u64, budget: Arc<Budget>) -> Arc<Self> {
         let (next_id, released) = (AtomicU64::new(next_id), AtomicBool::new(false));
-        Arc::new(Self { dir, next_id, budget, owner: std::process::id(), released })
+        Arc::new(Self { dir, next_id, budget, owner: Process::current(), released })
     }
 
     pub fn next_id(&self) -> u64 {
         self.next_id.load(SeqCst)
     }
 
-    pub fn create(self: &Arc<Self>) -> Result<StoredFile> {
-        if self.released.load(SeqCst) {
+    pub fn create(self: &Arc<Self>, extension: &str) -> Result<(StoredFile, File)> {
+        let mut stored = self.unlisted(extension)?;
+        let file = File::options().read(true).write(true).create_new(true).open(&stored.path);
+        // A file that is already there is not ours to delete.
+        *stored.listed.get_mut() = file.is_err();
+        file.at(&stored.path).map(|file| (stored, file))
+    }
+
+    /// Opens a run that a commit lists.
+    pub fn open(self: &Arc<Self>, id: u64) -> Result<(StoredFile, File)> {
+        let stored = self.listed(id, RUN);
+        open_listed(&stored.path).map(|file| (stored, file))
+    }
+
+    /// Takes in a tag's run, under a new id.
+    pub fn link(self: &Arc<Self>, from: &Path) -> Result<(StoredFile, File)> {
+        let (file, stored) = (open_listed(from)?, self.unlisted(RUN)?);
+        fs::hard_link(from, &stored.path).at(&stored.path)?;
+        Ok((stored, file))
+    }
+
+    pub fn listed(self: &Arc<Self>, id: u64, extension: &str) -> StoredFile {
+        let path = self.dir.join(file_name(id, extension));
+        StoredFile { id, path, listed: AtomicBool::new(true), files: Arc::clone(self) }
+    }
+
+    fn unlisted(self: &Arc<Self>, extension: &str) -> Result<StoredFile> {
+        if self.released.load(SeqCst) || !self.owner.is_current() {
             return Err(Error::Closed("the store is closed".into()));
         }
-        let id = self.next_id.fetch_add(1, SeqCst);
-        let path = self.dir.join(file_name(id));
-        let file = File::options().read(true).write(true).create_new(true).open(&path);
-        Ok(self.stored(id, file.at(&path)?, path, false))
+        let stored = self.listed(self.next_id.fetch_add(1, SeqCst), extension);
+        stored.set_listed(false);
+        Ok(stored)
     }
 
-    /// Opens a file that a commit lists.
-    pub fn open(self: &Arc<Self>, id: u64) -> Result<StoredFile> {
-        let path = self.dir.join(file_name(id));
-        Ok(self.stored(id, open_listed(&path)?, path, true))
-    }
-
-    /// Takes in a tag's file, under a new id.
-    pub fn link(self: &Arc<Self>, from: &Path) -> Result<StoredFile> {
-        let (file, id) = (open_listed(from)?, self.next_id.fetch_add(1, SeqCst));
-        let path = self.dir.join(file_name(id));
-        fs::hard_link(from, &path).at(&path)?;
-        Ok(self.stored(id, file, path, false))
-    }
-
-    fn stored(self: &Arc<Self>, id: u64, file: File, path: PathBuf, listed: bool) -> StoredFile {
-        // Keeping access times takes a tenth of a cached read. Only a file's owner may opt out.
-        #[cfg(target_os = "linux")]
-        let _ = rustix::fs::fcntl_setfl(&file, rustix::fs::OFlags::NOATIME);
-        StoredFile { id, file, path, listed: AtomicBool::new(listed), files: Arc::clone(self) }
-    }
-
-    /// Deletes the runs that are not in `listed`.
-    pub fn remove_all_but(&self, listed: impl Iterator<Item = u64>) -> Result<()> {
-        let listed: HashSet<_> = listed.map(|id| self.dir.join(file_name(id))).collect();
+    /// Deletes the runs and blobs that are not in `listed`.
+    pub fn remove_all_but(&self, listed: &HashSet<PathBuf>) -> Result<()> {
         for entry in fs::read_dir(&self.dir).at(&self.dir)? {
             let path = entry.at(&self.dir)?.path();
-            if path.extension().is_some_and(|extension| extension == "run")
+            if path.extension().is_some_and(|end| end == RUN || end == BLOB)
                 && !listed.contains(&path)
             {
                 fs::remove_file(&path).at(&path)?;
@@ -89,7 +96,7 @@ impl Files {
     }
 }
 
-fn open_listed(path: &Path) -> Result<File> {
+pub(crate) fn open_listed(path: &Path) -> Result<File> {
     match File::open(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => {
             Err(Error::corrupt(path, "it is missing"))
@@ -98,8 +105,8 @@ fn open_listed(path: &Path) -> Result<File> {
     }
 }
 
-pub(crate) fn file_name(id: u64) -> String {
-    format!("{id:010}.run")
+pub(crate) fn file_name(id: u64, extension: &str) -> String {
+    format!("{id:010}.{extension}")
 }
 
 /// Makes a file, or the names in a directory, durable.
@@ -118,28 +125,12 @@ pub(crate) fn create_dir_durably(dir: &Path) -> Result<PathBuf> {
 
 pub(crate) struct StoredFile {
     pub id: u64,
-    pub file: File,
     pub path: PathBuf,
     listed: AtomicBool,
     pub files: Arc<Files>,
 }
 
 impl StoredFile {
-    /// Has the disk start on a file that the next commit will probably have to sync.
-    pub fn start_sync(&self) {
-        #[cfg(target_os = "linux")]
-        #[allow(unsafe_code)]
-        // SAFETY: the call takes no pointer, and the file is open.
-        unsafe {
-            libc::sync_file_range(
-                std::os::fd::AsRawFd::as_raw_fd(&self.file),
-                0,
-                0,
-                libc::SYNC_FILE_RANGE_WRITE,
-            );
-        }
-    }
-
     pub fn is_listed(&self) -> bool {
         self.listed.load(SeqCst)
     }
@@ -151,7 +142,7 @@ impl StoredFile {
 
 impl Drop for StoredFile {
     fn drop(&mut self) {
-        let ours = !self.files.released.load(SeqCst) && self.files.owner == std::process::id();
+        let ours = !self.files.released.load(SeqCst) && self.files.owner.is_current();
         if ours && !self.is_listed() {
             // If this fails, the next open deletes the file.
             let _ = fs::remove_file(&self.path);

@@ -57,11 +57,11 @@ pub(super) struct Fence {
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, packed)]
-pub(super) struct Block([u64; 2]);
+pub(crate) struct Block([u64; 2]);
 
 /// What a hash sets in, or asks of, any filter.
 #[derive(Clone, Copy)]
-pub(super) struct Probe {
+pub(crate) struct Probe {
     bits: [u64; 2],
     spread: u32,
 }
@@ -88,7 +88,7 @@ impl Probe {
 }
 
 #[inline(always)]
-pub(super) fn build_filter(hashes: &[u64], filter: &mut Vec<Block>) {
+pub(crate) fn build_filter(hashes: &[u64], filter: &mut Vec<Block>) {
     let blocks = (hashes.len() * FILTER_BITS_PER_KEY).div_ceil(128);
     filter.clear();
     filter.resize(blocks, Block::zeroed());

@@ -106,7 +106,8 @@ impl Run {
     ) -> Result<Option<&'a [T]>> {
         if resident.get().is_none() {
             let len = self.groups.last().map_or(0, |last| range(last).end);
-            let charge = self.file.files.budget.charge_run_index(len * size_of::<T>(), share);
+            let charge =
+                self.file.stored.files.budget.charge_run_index(len * size_of::<T>(), share);
             let Some(charge) = charge else { return Ok(None) };
             let (mut all, mut index) = (Region::new(len), Vec::new());
             for group in &self.groups {

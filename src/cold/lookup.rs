@@ -131,7 +131,7 @@ impl Lookup {
             |requests, bytes| {
                 let page = &requests[0].1;
                 let (records_end, mut at) = (run.check_page(page, bytes)?, 0);
-                let malformed = || run.damaged("page", page.offset);
+                let malformed = || run.file.damaged("page", page.offset);
                 let mut record = shape.read(bytes, &mut at, page.floor).ok_or_else(malformed)?;
                 for &(wanted, _) in requests {
                     let wanted = &mut self.wanted[wanted as usize];

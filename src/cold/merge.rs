@@ -29,7 +29,10 @@ impl Cursor {
         }
         let mut at = self.body.end;
         let Some(record) = shape.read(&self.buffer, &mut at, self.hash) else {
-            return Err(self.run.damaged("group", self.run.groups[self.next_group - 1].offset));
+            return Err(self
+                .run
+                .file
+                .damaged("group", self.run.groups[self.next_group - 1].offset));
         };
         (self.hash, self.kind, self.body) = (record.hash, record.kind, at - record.body.len()..at);
         Ok(true)
@@ -41,7 +44,7 @@ impl Cursor {
             let Some(group) = groups.get(self.next_group) else { return Ok(false) };
             let len = group.data_bytes as usize + group.index_bytes();
             self.buffer.resize(len + SLACK, 0);
-            self.run.read(&mut self.buffer[..len], group.offset)?;
+            self.run.file.read(&mut self.buffer[..len], group.offset)?;
             self.run.check_index(group, &self.buffer[group.data_bytes as usize..len])?;
             (self.next_group, self.next_page) = (self.next_group + 1, 0);
         }

@@ -10,14 +10,17 @@ mod merge;
 mod pages;
 mod record;
 mod run;
+mod run_file;
 mod stack;
 mod writer;
 
+pub(crate) use group::{Block, Probe, build_filter};
 pub(crate) use lookup::Lookup;
 pub(crate) use merge::Merge;
 pub(crate) use record::{Record, Shape, TOMBSTONE};
-pub(crate) use run::{Run, RunRecord};
-pub(crate) use stack::{Stack, merge_runs};
+pub(crate) use run::Run;
+pub(crate) use run_file::{RunFile, RunOutput, RunRecord};
+pub(crate) use stack::{Stack, Stacked, merge_runs};
 pub(crate) use writer::RunWriter;
 
 /// The store's directory of runs.

@@ -142,7 +142,7 @@ impl<'a> Reader<'a> {
         let bytes = at_least(buffer, len + SLACK);
         let checks = self.reads.is_multiple_of(CACHE_CHECK_INTERVAL);
         if !(checks && self.read_if_cached(&mut bytes[..len], range.start, all)) {
-            self.run.read(&mut bytes[..len], range.start)?;
+            self.run.file.read(&mut bytes[..len], range.start)?;
         }
         self.reads += 1;
         Ok((count, range.start, bytes))
@@ -167,7 +167,7 @@ impl<'a> Reader<'a> {
         let (run, mapping) = (self.run, &self.run.mapping);
         let gain = (requests.len() as u64 * READ_NANOS).checked_sub(WINDOW_NANOS)?;
         let end = end_of(&requests.last()?.1) + SLACK as u64;
-        let end = end.next_multiple_of(HUGE_PAGE as u64).min(run.record.bytes);
+        let end = end.next_multiple_of(HUGE_PAGE as u64).min(run.file.record.bytes);
         let rate = mapping.nanos_per_mib.load(Relaxed);
         if (rate * (end - start)) >> 20 > gain {
             // The OS cache changes, so the estimate fades until a window is tried again.
@@ -175,7 +175,7 @@ impl<'a> Reader<'a> {
             return None;
         }
         let range = start as usize..end as usize;
-        let loan = run.file.files.budget.borrow(range.len())?;
+        let loan = run.file.stored.files.budget.borrow(range.len())?;
         let began = Instant::now();
         let map =
             os::is_cached(run, &range).then(|| mapping.map.get_or_init(|| os::map(run)).as_ref());
@@ -218,19 +218,23 @@ mod os {
 
     pub fn try_read(run: &Run, into: &mut [u8], offset: u64) -> bool {
         let (len, buffers) = (into.len(), &mut [IoSliceMut::new(into)]);
-        preadv2(&run.file.file, buffers, offset, ReadWriteFlags::NOWAIT) == Ok(len)
+        preadv2(&run.file.handle, buffers, offset, ReadWriteFlags::NOWAIT) == Ok(len)
     }
 
     pub fn announce(run: &Run, range: &Range<u64>) {
         let len = (range.end - range.start).try_into().ok();
-        let _ = fadvise(&run.file.file, range.start, len, Advice::WillNeed);
+        let _ = fadvise(&run.file.handle, range.start, len, Advice::WillNeed);
     }
 
     #[allow(unsafe_code)]
     pub fn map(run: &Run) -> Option<Mmap> {
+        // Under a limit on address space, mappings could crowd out the hot tier.
+        if rustix::process::getrlimit(rustix::process::Resource::As).current.is_some() {
+            return None;
+        }
         // SAFETY: a run never changes once written. Only bytes that were just found in the OS
         // cache are touched, so a cut file or a failing disk gives an error and not a signal.
-        unsafe { MmapOptions::new().len(run.record.bytes as usize).map(&run.file.file) }.ok()
+        unsafe { MmapOptions::new().len(run.file.record.bytes as usize).map(&run.file.handle) }.ok()
     }
 
     /// Whether all of `range` is in the OS cache. Before Linux 6.5 the answer is always no.
@@ -243,7 +247,7 @@ mod os {
         let status = unsafe {
             libc::syscall(
                 CACHESTAT,
-                run.file.file.as_raw_fd(),
+                run.file.handle.as_raw_fd(),
                 &raw const asked,
                 &raw mut counts,
                 0,

@@ -6,6 +6,7 @@
 
 use super::index::{ENTRY_BYTES, MOST_HITS};
 use super::{Entry, Handle, Hot, KINDS, Sizes};
+use crate::budget::Policy;
 
 /// What it costs to fetch a row again, in nanoseconds: a page read from the OS cache.
 const ROW_MISS_COST: u64 = 500;
@@ -38,11 +39,14 @@ impl Hot {
 
     /// Plans to live in `bytes`, a third of them free, with room for `room` more keys.
     #[inline(always)]
-    pub fn plan_eviction(&self, bytes: usize, room: usize) -> Eviction {
+    pub fn plan_eviction(&self, bytes: usize, room: usize, policy: Policy) -> Eviction {
         let mut counts = [0usize; CELLS];
         self.index.for_each_lane(|entry, used| counts[cell(&entry)] += usize::from(used));
         let size = |cell: usize| ENTRY_BYTES + self.slabs[cell % KINDS].row_bytes();
         let score = |cell: usize| {
+            if policy == Policy::Lru {
+                return u64::from(cell >= KINDS);
+            }
             let cost = if cell.is_multiple_of(KINDS) { ABSENT_MISS_COST } else { ROW_MISS_COST };
             (2 * (cell / KINDS) as u64 + 1) * (cost << 20) / size(cell) as u64
         };
@@ -74,6 +78,9 @@ impl Hot {
                 [goes & entry.handle.is_dirty(), !goes]
             },
         );
+        if policy == Policy::Lru {
+            survivors.iter_mut().for_each(|entry| entry.hits = 0);
+        }
         Eviction { dirty, survivors, bytes, room }
     }
 
@@ -159,7 +166,7 @@ mod tests {
             hot.row_mut(handle).fill(n as f32);
             hot.index.insert(Entry { hash: n.wrapping_mul(0x2545_f491_4f6c_dd1d), handle, hits });
         }
-        hot.evict(hot.plan_eviction(hot.bytes_of(hot.lens()), 0));
+        hot.evict(hot.plan_eviction(hot.bytes_of(hot.lens()), 0, Policy::Cost));
 
         let mut left = [0; 3];
         for entry in hot.dirty() {

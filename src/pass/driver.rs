@@ -1,28 +1,24 @@
-//! The steps of a pass over a row table, from freezing it to committing the result.
+//! The steps of a pass over a table of either kind, from freezing it to committing the result.
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use emberkv_api::{Clock, Error, Result, Role, RowAccessor, RowWriter, SaveKind, SaveTarget, Scan};
+use emberkv_api::{
+    Clock, Configured, Error, Result, Role, RowAccessor, RowWriter, SaveKind, SaveTarget,
+};
 
 use super::manifest::{Id, Manifest};
 use super::staging::{Staging, Target};
-use super::sweep::Sweep;
 use super::{Pass, Progress, Report};
-use crate::parallel;
-use crate::rows::{Image, Meta, Table};
 use crate::store::Shared;
+use crate::table::{Core, Image, Meta};
 
 /// `clock` on `day`, unless that is a step that would expire every row.
-pub(crate) fn advanced<A: RowAccessor>(
-    accessor: &A,
-    clock: Clock,
-    day: u32,
-    force: bool,
-) -> Result<Clock> {
+pub(crate) fn advanced(longest_step: u32, clock: Clock, day: u32, force: bool) -> Result<Clock> {
     let later = clock.on(day)?;
     let step = later.now().abs_diff(clock.now());
-    if step > accessor.longest_day_step() && !force {
+    if step > longest_step && !force {
         return Err(Error::bad_input(format!(
             "day {day} is {step} days after the table's day, which would expire every row; \
              force the day if that is meant"
@@ -69,8 +65,7 @@ pub(super) fn ticker<'a>(
     image: &Image,
     progress: Option<&'a Progress<'a>>,
 ) -> impl Fn(u64) -> Result<()> + Sync + use<'a> {
-    let (done, total) =
-        (AtomicU64::new(0), image.shards.iter().map(|cold| cold.rows.records()).sum());
+    let (done, total) = (AtomicU64::new(0), image.records());
     move |records| {
         let done = done.fetch_add(records, Relaxed) + records;
         progress.inspect(|report| report(done.min(total), total));
@@ -78,62 +73,62 @@ pub(super) fn ticker<'a>(
     }
 }
 
-pub(crate) fn run<A: RowAccessor>(
+/// What reading a table through has led to. Nothing is in force yet.
+pub(super) struct Swept<I> {
+    pub image: Image,
+    pub report: Report,
+    /// That of the save, if there is one.
+    pub format: &'static str,
+    /// Makes the table's tiers hold `image`.
+    pub install: I,
+}
+
+/// Told of the records read. An error stops the pass.
+pub(super) type Tick<'a> = dyn Fn(u64) -> Result<()> + Sync + 'a;
+
+/// Runs `pass`, with `sweep` to read the frozen table through and write any save.
+pub(super) fn drive<A: Configured, S: SaveKind, I: FnOnce(Image)>(
     store: &Shared,
-    table: &Table,
-    pass: Pass<'_, A::Save>,
+    table: &Core,
+    pass: &Pass<'_, S>,
+    longest_day_step: impl FnOnce(&A) -> u32,
+    sweep: impl FnOnce(&Arc<A>, Image, Option<&Staging<'_>>, &Tick<'_>) -> Result<Swept<I>>,
 ) -> Result<Report> {
     let _frozen = table.freeze();
     if pass.dry_run { store.check_open() } else { store.check_writable() }?;
     table.check()?;
     let accessor = table.settings.lock().accessor::<A>(&table.name)?;
-    let mut meta = table.meta();
+    let mut before = table.flush(store.threads)?;
     if let Some((day, force)) = pass.day {
-        meta.clock = advanced(&*accessor, meta.clock, day, force)?;
+        before.meta.clock = advanced(longest_day_step(&accessor), before.meta.clock, day, force)?;
     }
-    let target =
-        pass.save.as_ref().map(|(kind, to)| Target::new(to, kind.role(), &meta, &store.dir, None));
+    let (kind, bytes_before) = (pass.save.as_ref().map(|(kind, _)| kind), before.bytes());
+    if before.meta.needs_base && kind.is_some_and(|kind| kind.role() == Role::Delta) {
+        return Err(Error::bad_input(format!(
+            "table `{}` has been restored since its last base or delta; save a base first",
+            table.name
+        )));
+    }
+    let target = pass
+        .save
+        .as_ref()
+        .map(|(kind, to)| Target::new(to, kind.role(), &before.meta, &store.dir, None));
     let target = target.transpose()?;
-    let before = table.flush(store.threads)?;
+    let staging = target.as_ref().filter(|_| !pass.dry_run).map(Staging::begin).transpose()?;
 
     let tick = ticker(store, &before, pass.progress);
-    let mut sweep = Sweep::reading(&*accessor, table, meta.clock, &tick);
-    (sweep.files, sweep.shrink) = ((!pass.dry_run).then_some(&store.files), pass.shrink);
-    if let Some((kind, _)) = &pass.save {
-        let kind = accessor.prepare_save(
-            kind,
-            &Scan::new(meta.clock, &|visit| sweep.survivors(&before.shards, visit)),
-        )?;
-        sweep.save = Some(kind);
-    }
-
-    let staging = target.as_ref().filter(|_| !pass.dry_run).map(Staging::begin).transpose()?;
-    let writer = staging
-        .as_ref()
-        .zip(sweep.save.as_ref())
-        .map(|(staging, kind)| pass.output.writer(&*accessor, kind, staging, &meta, store));
-    let writer = writer.transpose()?;
-    sweep.writer = writer.as_deref();
-    let outcomes = parallel::map(store.threads, &before.shards, |cold| sweep.shard(cold))?;
-
-    let mut report = Report { bytes_before: before.bytes(), ..Report::default() };
-    report.saved_to = target.as_ref().map(|target| target.named.clone());
-    let (mut after, mut changed) = (Image { meta, shards: Vec::new() }, false);
-    for outcome in outcomes {
-        report.kept += outcome.cold.len;
-        report.dropped += outcome.dropped;
-        report.saved += outcome.saved;
-        report.bytes_after += outcome.bytes;
-        changed |= outcome.changed;
-        after.shards.push(outcome.cold);
-    }
-    drop(before);
+    let Swept { image: mut after, report, format, install } =
+        sweep(&accessor, before, staging.as_ref(), &tick)?;
+    let report = Report {
+        bytes_before,
+        saved_to: target.as_ref().map(|target| target.named.clone()),
+        ..report
+    };
     if pass.dry_run {
         return Ok(report);
     }
-    if let (Some(staging), Some(writer), Some(kind)) = (&staging, &writer, &sweep.save) {
-        writer.finish()?;
-        let manifest = Manifest::new(table, &after.meta, kind, writer.format(), report.saved);
+    if let Some((staging, kind)) = staging.as_ref().zip(kind) {
+        let manifest = Manifest::new(table, &after.meta, kind, format, report.saved);
         record_save(&mut after.meta, &manifest);
         staging.publish(manifest, store, table, &after)?;
     }
@@ -143,25 +138,20 @@ pub(crate) fn run<A: RowAccessor>(
     store.all_or_poison(|| {
         table.intent.lock().take();
         table.age(after.meta.clock.now() - table.meta().clock.now());
-        table.settings.lock().meta = after.meta;
-        for (shard, cold) in table.shards.iter().zip(after.shards) {
-            let mut state = shard.state.lock();
-            state.cold = cold;
-            if changed {
-                state.hot.revise(|row| sweep.revise(row));
-            }
-        }
+        table.settings.lock().meta = after.meta.clone();
+        install(after);
         Ok(())
     })?;
     drop(gate);
-    store.commit()?;
-    Ok(report)
+    store.commit_or_poison().map(|()| report)
 }
 
 fn record_save(meta: &mut Meta, manifest: &Manifest) {
     meta.saves += 1;
     match manifest.role {
-        Role::Base | Role::Delta => meta.last_delta = Some(manifest.id.0),
+        Role::Base | Role::Delta => {
+            (meta.last_delta, meta.needs_base) = (Some(manifest.id.0), false)
+        }
         Role::Changes => meta.last_changes = Some(manifest.id.0),
         Role::Whole | Role::Extract => {}
     }

@@ -11,15 +11,15 @@ use super::manifest::Manifest;
 use super::staging::{Staging, Target};
 use super::sweep::Sweep;
 use crate::parallel;
-use crate::rows::Table;
 use crate::store::Shared;
+use crate::table::Core;
 
 /// Where and how to write every row of a table.
 #[must_use]
 pub struct Export<'a> {
-    path: PathBuf,
-    output: Output,
-    progress: Option<&'a Progress<'a>>,
+    pub(super) path: PathBuf,
+    pub(super) output: Output,
+    pub(super) progress: Option<&'a Progress<'a>>,
 }
 
 impl<'a> Export<'a> {
@@ -66,7 +66,7 @@ pub struct Exported {
 
 pub(crate) fn run<A: RowAccessor>(
     store: &Shared,
-    table: &Table,
+    table: &Core,
     export: Export<'_>,
 ) -> Result<Exported> {
     let kind = A::Save::whole()
@@ -86,7 +86,7 @@ pub(crate) fn run<A: RowAccessor>(
     Ok(Exported { exported, to: target.named.clone() })
 }
 
-pub(crate) fn survey<A: RowAccessor>(store: &Shared, table: &Table) -> Result<Survey> {
+pub(crate) fn survey<A: RowAccessor>(store: &Shared, table: &Core) -> Result<Survey> {
     let (accessor, image) = store.snapshot::<A>(table)?;
     let tick = ticker(store, &image, None);
     let sweep = Sweep::reading(&*accessor, table, image.meta.clock, &tick);

@@ -12,11 +12,14 @@ use super::manifest::Manifest;
 use super::{Progress, advanced};
 use crate::cold::Stack;
 use crate::parallel;
-use crate::rows::{Meta, SHARDS, Table};
+use crate::rows::SHARDS;
 use crate::store::Shared;
+use crate::table::{Core, Meta};
 
 /// The least buffer memory that makes another reading thread worth having.
 const MEMORY_PER_READER: usize = 4 << 20;
+/// What a merge holds for each of its inputs.
+const MEMORY_PER_RUN: usize = 80 << 10;
 const ROWS_PER_CHECK: u64 = 1 << 14;
 
 /// What to import. All of it takes effect, or none of it.
@@ -24,8 +27,8 @@ const ROWS_PER_CHECK: u64 = 1 << 14;
 /// It adds to the table: an imported row replaces its key's whole row.
 #[must_use]
 pub struct Import<'a> {
-    path: PathBuf,
-    format: Option<String>,
+    pub(super) path: PathBuf,
+    pub(super) format: Option<String>,
     day: Option<(u32, bool)>,
     skip_non_finite: bool,
     progress: Option<&'a Progress<'a>>,
@@ -80,7 +83,7 @@ pub struct Imported {
 
 pub(crate) fn run<A: RowAccessor>(
     store: &Shared,
-    table: &Table,
+    table: &Core,
     import: Import<'_>,
 ) -> Result<Imported> {
     let _frozen = table.freeze();
@@ -91,11 +94,11 @@ pub(crate) fn run<A: RowAccessor>(
     let mut meta = table.meta();
     let saved = Manifest::find(&import.path)?;
     if let Some((dir, manifest)) = &saved {
-        accept(&*accessor, &mut meta, table.len(), &import, dir, manifest)?;
+        accept(&*accessor, &mut meta, table.rows(), &import, dir, manifest)?;
         manifest.verify(dir, store.threads)?;
     }
     if let Some((day, force)) = import.day {
-        meta.clock = advanced(&*accessor, meta.clock, day, force)?;
+        meta.clock = advanced(accessor.longest_day_step(), meta.clock, day, force)?;
     }
     let mut source =
         ImportSource::new(saved.as_ref().map_or(&import.path, |(dir, _)| dir), meta.clock);
@@ -133,6 +136,11 @@ pub(crate) fn run<A: RowAccessor>(
     reader.finish()?;
 
     let before = table.flush(store.threads)?;
+    let deepest = (0..SHARDS)
+        .map(|shard| read.iter().map(|(stacks, ..)| stacks[shard].len()).sum::<usize>())
+        .max();
+    let threads =
+        store.threads.min(memory / (deepest.unwrap_or(0) * MEMORY_PER_RUN + MEMORY_PER_READER));
     let laid = parallel::map(threads, &Vec::from_iter(0..SHARDS), |&shard| {
         let imported: Stack =
             read.iter().rev().flat_map(|(stacks, ..)| stacks[shard].iter().cloned()).collect();
@@ -151,7 +159,7 @@ pub(crate) fn run<A: RowAccessor>(
         table.shards.iter().zip(laid).for_each(|(shard, (cold, _))| shard.reset(cold));
         Ok(())
     })?;
-    store.commit()?;
+    store.commit_or_poison()?;
     Ok(report)
 }
 
@@ -166,25 +174,11 @@ fn accept<A: RowAccessor>(
 ) -> Result<()> {
     let refuse =
         |cause: String| Error::bad_input(format!("cannot import {}: {cause}", dir.display()));
-    if save.accessor != meta.accessor {
-        return Err(refuse(format!(
-            "it is of a {} table, and this is a {} table",
-            save.accessor, meta.accessor
-        )));
-    }
+    save.check_options(meta, accessor.options_in_files(save.role)).map_err(refuse)?;
     if let Some(named) =
         import.format.as_ref().filter(|named| !named.eq_ignore_ascii_case(&save.format))
     {
         return Err(refuse(format!("its manifest says that it is {}, not {named}", save.format)));
-    }
-    for name in accessor.options_in_files(save.role) {
-        if let Some((theirs, ours)) =
-            save.options.get(name).zip(meta.options.get(name)).filter(|(a, b)| a != b)
-        {
-            return Err(refuse(format!(
-                "it was saved with {name} = {theirs}, and the table has {ours}"
-            )));
-        }
     }
     let source = String::from(save.table_id);
     let known = meta.imported.get(&source).copied();
@@ -204,7 +198,7 @@ fn accept<A: RowAccessor>(
         }
         if meta.clock.day().is_none_or(|today| today < day) {
             let force = known.is_some() || rows == 0 || import.day.is_some_and(|(_, force)| force);
-            meta.clock = advanced(accessor, meta.clock, day, force)?;
+            meta.clock = advanced(accessor.longest_day_step(), meta.clock, day, force)?;
         }
     }
     Ok(())

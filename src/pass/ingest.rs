@@ -6,7 +6,8 @@ use emberkv_api::Result;
 
 use crate::cold::files::Files;
 use crate::cold::{Lookup, Merge, Record, RunWriter, Shape, Stack, TOMBSTONE, merge_runs};
-use crate::rows::{Cold, SHARDS, Salt, shard_of, sort_by_hash};
+use crate::rows::{SHARDS, Salt, shard_of, sort_by_hash};
+use crate::table::Cold;
 
 /// Keys are checked against the table's own rows in bundles of this many.
 const KEYS_AT_ONCE: usize = 4096;

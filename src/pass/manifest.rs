@@ -9,10 +9,11 @@ use emberkv_api::{AtPath, Clock, Error, Options, Result, Role, SaveKind};
 use serde::{Deserialize, Serialize};
 
 use crate::parallel;
-use crate::rows::{Meta, Table};
+use crate::table::{Core, Meta};
 
 pub(super) const MANIFEST: &str = "manifest.json";
 const MAGIC: &str = "emberkv-save";
+const CHECKSUM: &str = "manifest_crc32";
 const VERSION: u32 = 1;
 
 /// A random number, written in hex because many JSON readers would round it.
@@ -89,7 +90,32 @@ impl Manifest {
         let full = path.canonicalize().at(path)?;
         let Some((dir, name)) = full.parent().zip(full.file_name()) else { return Ok(None) };
         let lists_it = |manifest: &Self| manifest.files.keys().any(|file| file.starts_with(name));
-        Ok(Self::read(dir)?.filter(lists_it).map(|manifest| (dir.to_owned(), manifest)))
+        // A loose file may lie beside another program's manifest.
+        let beside = if full.is_dir() { Self::read(dir)? } else { Self::read(dir).unwrap_or(None) };
+        Ok(beside.filter(lists_it).map(|manifest| (dir.to_owned(), manifest)))
+    }
+
+    /// Fails unless a table with `meta` has this save's accessor, and agrees with it in `names`.
+    pub fn check_options(&self, meta: &Meta, names: &[&str]) -> Result<(), String> {
+        if self.accessor != meta.accessor {
+            return Err(format!(
+                "it is of a {} table, and this is a {} table",
+                self.accessor, meta.accessor
+            ));
+        }
+        names.iter().try_for_each(|name| match self.options.get(name).zip(meta.options.get(name)) {
+            Some((theirs, ours)) if theirs != ours => {
+                Err(format!("it was saved with {name} = {theirs}, and the table has {ours}"))
+            }
+            _ => Ok(()),
+        })
+    }
+
+    /// The text of the file, which ends with a checksum of the rest.
+    pub fn text(&self) -> String {
+        let mut fields = serde_json::to_value(self).expect("a manifest is plain data");
+        fields[CHECKSUM] = checksum(&fields).into();
+        format!("{fields:#}\n")
     }
 
     /// Fails unless each file in `dir` is as it was saved.
@@ -145,11 +171,11 @@ impl Manifest {
     }
 
     /// The manifest of the table's next save, with no files yet.
-    pub fn new(table: &Table, meta: &Meta, kind: &impl SaveKind, format: &str, rows: u64) -> Self {
+    pub fn new(table: &Core, meta: &Meta, kind: &impl SaveKind, format: &str, rows: u64) -> Self {
         Self {
             magic: MAGIC.to_owned(),
             version: VERSION,
-            id: Id(fastrand::u64(..)),
+            id: Id(crate::process::random_id()),
             number: meta.saves + 1,
             table: table.name.clone(),
             table_id: Id(meta.id),
@@ -175,18 +201,24 @@ impl Manifest {
     /// The manifest in `dir`, if it has one of ours.
     pub fn read(dir: &Path) -> Result<Option<Self>> {
         let path = dir.join(MANIFEST);
-        let text = match fs::read_to_string(&path) {
-            Ok(text) if text.contains(MAGIC) => text,
-            Ok(_) => return Ok(None),
-            Err(error) => match error.kind() {
-                ErrorKind::NotFound | ErrorKind::NotADirectory | ErrorKind::InvalidData => {
-                    return Ok(None);
-                }
-                _ => return Err(error).at(&path),
-            },
+        let bytes = match fs::read(&path) {
+            Err(error)
+                if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) =>
+            {
+                return Ok(None);
+            }
+            bytes => bytes.at(&path)?,
         };
-        let unreadable = |cause| Error::bad_input(format!("{}: {cause}", path.display()));
-        let fields: serde_json::Value = serde_json::from_str(&text).map_err(unreadable)?;
+        let unreadable = |cause: &dyn std::fmt::Display| {
+            Error::bad_input(format!("{} is damaged: {cause}", path.display()))
+        };
+        let mut fields: serde_json::Value =
+            serde_json::from_slice(&bytes).map_err(|cause| unreadable(&cause))?;
+        let saved_checksum =
+            fields.as_object_mut().and_then(|fields| fields.shift_remove(CHECKSUM));
+        if fields["magic"] != MAGIC && saved_checksum.is_none() {
+            return Ok(None);
+        }
         if fields["version"] != VERSION {
             return Err(Error::Version(format!(
                 "{} has version {}, and this release reads version {VERSION}",
@@ -194,8 +226,15 @@ impl Manifest {
                 fields["version"]
             )));
         }
-        serde_json::from_value(fields).map(Some).map_err(unreadable)
+        if saved_checksum != Some(checksum(&fields).into()) {
+            return Err(unreadable(&"its checksum is wrong"));
+        }
+        serde_json::from_value(fields).map(Some).map_err(|cause| unreadable(&cause))
     }
+}
+
+fn checksum(fields: &serde_json::Value) -> u32 {
+    crc32fast::hash(fields.to_string().as_bytes())
 }
 
 impl Digest {

@@ -6,13 +6,15 @@ mod export;
 mod import;
 mod ingest;
 mod manifest;
+mod rows;
 mod staging;
 mod sweep;
+mod values;
 
 use std::path::PathBuf;
 
 use driver::Output;
-pub(crate) use driver::{advanced, run};
+pub(crate) use driver::advanced;
 pub use export::{Export, Exported};
 pub(crate) use export::{run as export, survey};
 pub(crate) use import::run as import;
@@ -20,8 +22,10 @@ pub use import::{Import, Imported};
 pub(crate) use manifest::Position;
 #[cfg(feature = "cli")]
 pub(crate) use manifest::saved_accessor;
+pub(crate) use rows::over_rows;
 use serde::Serialize;
 pub(crate) use staging::Intent;
+pub(crate) use values::{export_values, import_values, over_values};
 
 /// Told, from any thread, how many records a job has read and how many there are.
 pub(crate) type Progress<'a> = dyn Fn(u64, u64) + Sync + 'a;
@@ -125,7 +129,7 @@ impl<'a, S> Pass<'a, S> {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Report {
-    /// The rows that the table has afterwards.
+    /// The rows or values that the table has afterwards.
     pub kept: u64,
     /// The rows that the shrink deleted.
     pub dropped: u64,

@@ -6,6 +6,7 @@
 
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use emberkv_api::{AtPath, Error, Result, Role};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
@@ -15,8 +16,8 @@ use walkdir::WalkDir;
 use super::manifest::{Digest, Id, MANIFEST, Manifest};
 use crate::cold::files::{create_dir_durably, sync};
 use crate::parallel;
-use crate::rows::{Image, Meta, Table};
 use crate::store::{SYNC_THREADS, Shared};
+use crate::table::{Core, Image, Meta};
 
 /// Files that tools scatter, and that nobody minds losing.
 const LITTER: [&str; 3] = [".DS_Store", "_SUCCESS", "Thumbs.db"];
@@ -143,8 +144,10 @@ pub(crate) struct Intent {
 impl Intent {
     /// After a crash: whether the save was published. Clears its stage either way.
     pub fn recover(&self) -> Result<bool> {
-        let published =
-            matches!(Manifest::read(&self.target), Ok(Some(found)) if found.id == self.id);
+        let published = match Manifest::read(&self.target) {
+            Err(error @ Error::Io { .. }) => return Err(error),
+            found => found.is_ok_and(|found| found.is_some_and(|manifest| manifest.id == self.id)),
+        };
         if published {
             sync(self.target.parent().unwrap_or(&self.target))?;
         }
@@ -159,6 +162,8 @@ pub(super) struct Staging<'a> {
     parent: PathBuf,
     dir: PathBuf,
     _lock: File,
+    /// Set by the rename: the lock on the save that took the directory's place, if one did.
+    replaced: OnceLock<Option<File>>,
 }
 
 impl<'a> Staging<'a> {
@@ -181,7 +186,7 @@ impl<'a> Staging<'a> {
             if path.is_dir() { fs::remove_dir_all(&path) } else { fs::remove_file(&path) }
                 .at(&path)?;
         }
-        Ok(Self { target, parent, dir, _lock: lock })
+        Ok(Self { target, parent, dir, _lock: lock, replaced: OnceLock::new() })
     }
 
     pub fn dir(&self) -> &Path {
@@ -208,7 +213,7 @@ impl<'a> Staging<'a> {
         folders.dedup();
         manifest.files = files.into_iter().zip(digests).collect();
         let path = self.dir.join(MANIFEST);
-        fs::write(&path, serde_json::to_string_pretty(&manifest).at(&path)? + "\n").at(&path)?;
+        fs::write(&path, manifest.text()).at(&path)?;
         [&path, &self.dir].into_iter().chain(&folders).try_for_each(|path| sync(path))
     }
 
@@ -217,7 +222,7 @@ impl<'a> Staging<'a> {
         &self,
         manifest: Manifest,
         store: &Shared,
-        table: &Table,
+        table: &Core,
         after: &Image,
     ) -> Result<()> {
         let intent =
@@ -255,15 +260,22 @@ impl<'a> Staging<'a> {
         self.target.check()?;
         let to = &self.target.path;
         if fs::read_dir(to).is_ok_and(|mut entries| entries.next().is_some()) {
-            renameat_with(CWD, &self.dir, CWD, to, RenameFlags::EXCHANGE).at(to)
+            let old = File::open(to).and_then(|old| old.lock().map(|()| old)).at(to)?;
+            renameat_with(CWD, &self.dir, CWD, to, RenameFlags::EXCHANGE).at(to)?;
+            let _ = self.replaced.set(Some(old));
         } else {
-            fs::rename(&self.dir, to).at(to)
+            fs::rename(&self.dir, to).at(to)?;
+            let _ = self.replaced.set(None);
         }
+        Ok(())
     }
 }
 
 impl Drop for Staging<'_> {
     fn drop(&mut self) {
-        let _ = fs::remove_dir_all(&self.dir);
+        // After a plain rename the name is free, and another save may have taken it.
+        if !matches!(self.replaced.get(), Some(None)) {
+            let _ = fs::remove_dir_all(&self.dir);
+        }
     }
 }

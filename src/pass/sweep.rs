@@ -6,9 +6,11 @@ use std::sync::Arc;
 
 use emberkv_api::{Clock, Result, Role, RowAccessor, RowWriter, Rows, SaveKind, Verdict};
 
+use super::driver::Tick;
 use crate::cold::files::Files;
 use crate::cold::{Lookup, Merge, Record, RunWriter, Shape, Stack, TOMBSTONE};
-use crate::rows::{Cold, Salt, Table};
+use crate::rows::Salt;
+use crate::table::{Cold, Core};
 
 /// Rows go to the accessor's writer in bundles of this size.
 const BUNDLE_BYTES: usize = 256 << 10;
@@ -25,8 +27,7 @@ pub(super) struct Sweep<'a, A: RowAccessor> {
     pub shrink: bool,
     pub save: Option<A::Save>,
     pub writer: Option<&'a dyn RowWriter>,
-    /// Told of the records read. An error stops the pass.
-    pub tick: &'a (dyn Fn(u64) -> Result<()> + Sync),
+    pub tick: &'a Tick<'a>,
 }
 
 #[derive(Default)]
@@ -90,12 +91,7 @@ impl Journal {
 
 impl<'a, A: RowAccessor> Sweep<'a, A> {
     /// A sweep that neither shrinks, saves nor writes runs.
-    pub fn reading(
-        accessor: &'a A,
-        table: &'a Table,
-        clock: Clock,
-        tick: &'a (dyn Fn(u64) -> Result<()> + Sync),
-    ) -> Self {
+    pub fn reading(accessor: &'a A, table: &'a Core, clock: Clock, tick: &'a Tick<'a>) -> Self {
         let (salt, shape) = (table.salt, &table.shape);
         Self {
             accessor,

@@ -10,12 +10,12 @@ use emberkv_api::{Clock, Push, Result, RowAccessor, words};
 
 use super::hash::{SHARDS, Salt, shard_of};
 use super::shard::{Scratch, Shard, State};
-use super::table::Table;
 use crate::budget::Tenant;
 use crate::hot::{Handle, Place};
 use crate::region::prefetch_row;
 use crate::simd::dispatch;
 use crate::store::Shared;
+use crate::table::Core;
 
 /// A larger batch is split by shard in parts of this many keys, which bounds the buffers.
 const KEYS_AT_ONCE: usize = 1 << 16;
@@ -41,7 +41,7 @@ pub(super) trait Operation: Sync {
 /// Returns whether a shard had to evict.
 pub(super) fn run<O: Operation>(
     store: &Shared,
-    table: &Table,
+    table: &Core,
     keys: &[u64],
     mut items: impl Iterator<Item = O::Item>,
     operation: &O,
@@ -73,6 +73,14 @@ pub(super) fn run<O: Operation>(
             }
             Ok(())
         })?;
+        if evicted.get().is_some() && keys.len() == KEYS_AT_ONCE {
+            // A very large batch must not pile up runs, and cannot wait for a lock inside the gate.
+            store.wake_merger();
+            for part in table.parts().filter(|part| part.is_behind()) {
+                let turn = part.merging().try_lock();
+                while turn.is_some() && part.is_behind() && part.merge(&|| Ok(()))? {}
+            }
+        }
     }
     Ok(evicted.get().is_some())
 }

@@ -6,10 +6,10 @@ use std::sync::{Arc, OnceLock};
 use emberkv_api::{Clock, Error, Options, Result, Role, RowAccessor, Survey};
 
 use super::batch::{self, Decoding, Deleting, Operation, Pulling, Pushing};
-use super::image::Meta;
 use super::scan::RowScan;
-use super::table::Table;
 use crate::store::{Shared, Store};
+use crate::table::Core;
+use crate::table::Meta;
 use crate::{Export, Exported, Import, Imported, Pass, Report, simd};
 
 /// A table of fixed-width rows under `u64` keys. Any number of threads may use it at once.
@@ -18,7 +18,7 @@ use crate::{Export, Exported, Import, Imported, Pass, Report, simd};
 /// row by row.
 pub struct RowTable<A> {
     store: Store,
-    table: Arc<Table>,
+    table: Arc<Core>,
     accessor: PhantomData<fn() -> A>,
 }
 
@@ -35,8 +35,13 @@ impl<A> std::fmt::Debug for RowTable<A> {
 }
 
 impl<A: RowAccessor> RowTable<A> {
-    pub(crate) fn new(store: &Store, table: Arc<Table>) -> Self {
-        Self { store: store.clone(), table, accessor: PhantomData }
+    pub(crate) fn new(store: &Store, table: Arc<Core>) -> Result<Self> {
+        if table.values.is_some() {
+            return Err(table.wrong_kind());
+        }
+        let handle = Self { store: store.clone(), table, accessor: PhantomData };
+        handle.table.meta().check_widths(&handle.table.name, &*handle.accessor()?)?;
+        Ok(handle)
     }
 
     /// Reads `keys` into `values`, which has the accessor's pull width for each.
@@ -146,7 +151,7 @@ impl<A: RowAccessor> RowTable<A> {
     /// Runs a pass and commits it. Writers to this table wait meanwhile.
     pub fn compact(&self, pass: Pass<'_, A::Save>) -> Result<Report> {
         self.check()?;
-        crate::pass::run::<A>(self.shared(), &self.table, pass)
+        crate::pass::over_rows::<A>(self.shared(), &self.table, pass)
     }
 
     /// Loads rows from files, and commits. Writers to this table wait meanwhile.
@@ -167,7 +172,7 @@ impl<A: RowAccessor> RowTable<A> {
 
     /// The number of rows.
     pub fn len(&self) -> u64 {
-        self.table.len()
+        self.unless_forked(|| self.table.rows())
     }
 
     /// Whether there are no rows.
@@ -177,7 +182,7 @@ impl<A: RowAccessor> RowTable<A> {
 
     /// The mark of the last push that had one.
     pub fn mark(&self) -> Option<u64> {
-        self.table.settings.lock().meta.mark
+        self.unless_forked(|| self.table.settings.lock().meta.mark)
     }
 
     /// The day that was last set.
@@ -199,7 +204,7 @@ impl<A: RowAccessor> RowTable<A> {
     fn advance(&self, day: u32, force: bool) -> Result<()> {
         let accessor = self.accessor()?;
         self.change(|meta| {
-            let clock = crate::pass::advanced(&*accessor, meta.clock, day, force)?;
+            let clock = crate::pass::advanced(accessor.longest_day_step(), meta.clock, day, force)?;
             self.table.age(clock.now() - meta.clock.now());
             meta.clock = clock;
             Ok(())
@@ -210,6 +215,7 @@ impl<A: RowAccessor> RowTable<A> {
     pub fn alter(&self, options: &Options) -> Result<()> {
         self.change(|meta| {
             let accessor: A = meta.accessor(&self.table.name, options)?;
+            meta.check_widths(&self.table.name, &accessor)?;
             let options = accessor.options();
             let differs = |name: &&str| options.get(name) != meta.options.get(name);
             if meta.last_changes.is_some()
@@ -228,14 +234,7 @@ impl<A: RowAccessor> RowTable<A> {
 
     /// Changes the table's description while no batch is under way.
     pub(crate) fn change(&self, change: impl FnOnce(&mut Meta) -> Result<()>) -> Result<()> {
-        self.check()?;
-        self.shared().check_writable()?;
-        let _writers = self.table.writers.write();
-        self.shared().exclusively(|| {
-            let mut settings = self.table.settings.lock();
-            settings.accessor = None;
-            change(&mut settings.meta)
-        })
+        self.shared().change(&self.table, change)
     }
 
     /// The accessor, with the table's options.
@@ -250,7 +249,12 @@ impl<A: RowAccessor> RowTable<A> {
     }
 
     fn clock(&self) -> Clock {
-        self.table.settings.lock().meta.clock
+        self.unless_forked(|| self.table.settings.lock().meta.clock)
+    }
+
+    /// A forked child has no table, and may have inherited a lock that nobody will release.
+    fn unless_forked<T: Default>(&self, read: impl FnOnce() -> T) -> T {
+        if self.shared().check_process().is_ok() { read() } else { T::default() }
     }
 
     fn shared(&self) -> &Shared {

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use emberkv_api::{Clock, Result, RowAccessor};
 
 use super::hash::Salt;
-use super::image::{Cold, Image};
-use super::table::Table;
 use crate::cold::{Merge, Shape, TOMBSTONE};
+use crate::table::Core;
+use crate::table::{Cold, Image};
 
 /// The keys and whole rows of a table. It keeps their files until it is dropped.
 pub struct RowScan<A> {
@@ -21,7 +21,7 @@ pub struct RowScan<A> {
 }
 
 impl<A: RowAccessor> RowScan<A> {
-    pub(super) fn new(accessor: Arc<A>, image: Image, table: &Table) -> Self {
+    pub(super) fn new(accessor: Arc<A>, image: Image, table: &Core) -> Self {
         Self {
             accessor,
             clock: image.meta.clock,

@@ -10,12 +10,12 @@ use emberkv_api::Result;
 use parking_lot::Mutex;
 
 use super::hash::sort_by_hash;
-use super::image::Cold;
 use crate::budget::{Charge, Tenant};
 use crate::cold::files::Files;
 use crate::cold::{Lookup, Run, RunWriter, Shape, Stack, TOMBSTONE, merge_runs};
 use crate::hot::{Entry, Handle, Hot, Place};
 use crate::simd::dispatch;
+use crate::table::{Cold, Merged};
 
 /// How many keys ahead a bucket is prefetched.
 const LOOKAHEAD: usize = 40;
@@ -24,8 +24,7 @@ const MOST_WAITING_DELETES: usize = 8192;
 
 pub(crate) struct Shard {
     pub state: Mutex<State>,
-    /// Held by whoever may remove runs: a merge or a pass.
-    pub merging: Mutex<()>,
+    merging: Mutex<()>,
     pub shape: Shape,
     pub files: Arc<Files>,
     charge: Charge,
@@ -154,10 +153,11 @@ impl Shard {
     }
 
     fn evict(&self, state: &mut State, bytes: usize, room: usize) -> Result<()> {
+        let _turn = self.files.budget.turn_to_sort();
         dispatch(
             #[inline(always)]
             || {
-                let mut eviction = state.hot.plan_eviction(bytes, room);
+                let mut eviction = state.hot.plan_eviction(bytes, room, self.files.budget.policy);
                 self.write_out(state, std::mem::take(&mut eviction.dirty))?;
                 state.hot.evict(eviction);
                 self.settle(state)
@@ -208,6 +208,7 @@ impl Shard {
     pub fn flush(&self) -> Result<Cold> {
         let state = &mut *self.state.lock();
         if state.dirty {
+            let _turn = self.files.budget.turn_to_sort();
             dispatch(
                 #[inline(always)]
                 || self.write_out(state, state.hot.dirty()),
@@ -226,9 +227,18 @@ impl Shard {
         (state.dirty, state.deleted) = (false, Vec::new());
         self.charge.set(0);
     }
+}
 
-    /// Does the merge that is due, if one is. The caller holds `merging`.
-    pub fn merge(&self, carry_on: &dyn Fn() -> Result<()>) -> Result<bool> {
+impl Merged for Shard {
+    fn merging(&self) -> &Mutex<()> {
+        &self.merging
+    }
+
+    fn is_behind(&self) -> bool {
+        self.state.lock().cold.with_live().any(|(stack, live)| stack.is_behind(live))
+    }
+
+    fn merge(&self, carry_on: &dyn Fn() -> Result<()>) -> Result<bool> {
         let cold = self.state.lock().cold.clone();
         let Some((which, range)) = cold.merge_due() else { return Ok(false) };
         let stack = cold.stacks().nth(which).expect("the stack that is due");
@@ -259,10 +269,6 @@ impl Cold {
         self.with_live()
             .enumerate()
             .find_map(|(which, (stack, live))| Some((which, stack.due(live)?)))
-    }
-
-    pub fn is_behind(&self) -> bool {
-        self.with_live().any(|(stack, live)| stack.is_behind(live))
     }
 }
 

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex};
 
 use super::Shared;
-use crate::rows::Table;
+use crate::table::Core;
 
 /// After a merge has failed, as on a full disk, the next try waits this long.
 const RETRY_AFTER: Duration = Duration::from_secs(5);
@@ -54,7 +54,7 @@ fn keep_committing(shared: &Shared, interval: Duration) {
         let start = Instant::now();
         // The changes are still in memory, so a commit that cannot write them out would only fail
         // again. Callers must hear that they are no longer being kept.
-        if let Err(error) = shared.all_or_poison(|| shared.commit()) {
+        if let Err(error) = shared.commit_or_poison() {
             tracing::error!(%error, "a timed commit failed");
         }
         pause = interval.max(start.elapsed() * 9);
@@ -66,9 +66,9 @@ fn keep_merging(shared: &Shared) {
     while shared.check_open().is_ok() {
         let mut merged = false;
         let tables = if Instant::now() < retry_at { Vec::new() } else { shared.all_tables() };
-        for shard in tables.iter().flat_map(|table| &table.shards) {
-            let Some(_merging) = shard.merging.try_lock() else { continue };
-            match shard.merge(&|| shared.check_open()) {
+        for part in tables.iter().flat_map(|table| table.parts()) {
+            let Some(_merging) = part.merging().try_lock() else { continue };
+            match part.merge(&|| shared.check_open()) {
                 Ok(did) => merged |= did,
                 Err(_) if shared.check_open().is_err() => return,
                 Err(error) => {
@@ -89,15 +89,14 @@ impl Shared {
         self.merger.raise();
     }
 
-    /// Makes a writer merge the shards where the background thread has fallen too far behind.
+    /// Makes a writer merge wherever the background thread has fallen too far behind.
     /// Its own batch is already in, so a failure is left for later calls to report.
-    pub fn catch_up(&self, table: &Table) {
-        for shard in &table.shards {
-            let behind = || shard.state.lock().cold.is_behind();
-            if behind() {
-                let _merging = shard.merging.lock();
-                let merge = || self.all_or_poison(|| shard.merge(&|| Ok(())));
-                while behind() && self.check_open().is_ok() && merge().unwrap_or(false) {}
+    pub fn catch_up(&self, table: &Core) {
+        for part in table.parts() {
+            if part.is_behind() {
+                let _merging = part.merging().lock();
+                let merge = || self.all_or_poison(|| part.merge(&|| Ok(())));
+                while part.is_behind() && self.check_open().is_ok() && merge().unwrap_or(false) {}
             }
         }
     }

@@ -3,16 +3,16 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use emberkv_api::{AtPath, Error, Result};
+use emberkv_api::{Error, Result};
 use parking_lot::{MappedMutexGuard, MutexGuard};
 use serde::{Deserialize, Serialize};
 
 use super::Shared;
 use super::directory::Lock;
-use crate::cold::files::StoredFile;
+use crate::cold::files::{StoredFile, sync};
 use crate::cold::ledger::Ledger;
 use crate::pass::Intent;
-use crate::rows::{Image, ImageRecord};
+use crate::table::ImageRecord;
 
 /// Syncs wait on the disk, not the processor, and the file system groups those that overlap.
 pub(crate) const SYNC_THREADS: usize = 16;
@@ -49,10 +49,6 @@ impl Catalog {
     }
 }
 
-pub(super) fn files_of(image: &Image) -> impl Iterator<Item = (u64, Arc<StoredFile>)> {
-    image.runs().map(|run| (run.record.id, Arc::clone(&run.file)))
-}
-
 impl Shared {
     pub fn commit(&self) -> Result<()> {
         self.check_process()?;
@@ -76,7 +72,7 @@ impl Shared {
         }
         self.all_or_poison(|| {
             let new: Vec<_> = files.values().filter(|file| !file.is_listed()).collect();
-            crate::parallel::map(SYNC_THREADS, &new, |new| new.file.sync_data().at(&new.path))?;
+            crate::parallel::map(SYNC_THREADS, &new, |new| sync(&new.path))?;
             if !new.is_empty() {
                 self.files.sync_dir()?;
             }
@@ -98,9 +94,7 @@ impl Shared {
         let (mut tables, mut files) = (BTreeMap::new(), HashMap::new());
         for table in self.all_tables() {
             let (image, intent) = (table.flush(self.threads)?, table.intent.lock());
-            files.extend(
-                files_of(&image).chain(intent.iter().flat_map(|(_, after)| files_of(after))),
-            );
+            files.extend(image.files().chain(intent.iter().flat_map(|(_, after)| after.files())));
             let intent = intent.as_ref().map(|(intent, after)| (intent.clone(), after.record()));
             tables.insert(table.name.clone(), TableRecord { image: image.record(), intent });
         }

@@ -13,14 +13,14 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 
 pub(crate) use commit::SYNC_THREADS;
-use emberkv_api::{Error, Result, RowAccessor};
+use emberkv_api::{Accessor, Configured, Error, Options, Result, RowAccessor};
 pub use open::StoreOptions;
 use parking_lot::Mutex;
 pub(crate) use shared::Shared;
 pub use stats::{Stats, TableStats};
 
-use crate::RowTable;
-use crate::rows::{Image, Table};
+use crate::table::{Core, Image};
+use crate::{RowTable, Table};
 
 /// An open store. Clones and table handles share it, and the last of them to go closes it.
 #[derive(Clone)]
@@ -43,25 +43,45 @@ impl Store {
     /// An existing table keeps its stored options except for those that `accessor` chooses. If
     /// one of them shapes the data and differs, that is an error.
     pub fn row_table<A: RowAccessor>(&self, name: &str, accessor: A) -> Result<RowTable<A>> {
+        let (core, altered) =
+            self.find_or_create(name, &accessor, || Image::empty_rows(&accessor))?;
+        let table = RowTable::new(self, core)?;
+        altered.map(|options| table.alter(&options)).transpose()?;
+        Ok(table)
+    }
+
+    /// Opens the keyed table `name`, or creates it with `accessor`. Options are as for
+    /// [`Self::row_table`].
+    pub fn table<A: Accessor>(&self, name: &str, accessor: A) -> Result<Table<A>> {
+        let (core, altered) =
+            self.find_or_create(name, &accessor, || Ok(Image::empty(&accessor)))?;
+        let table = Table::new(self, core)?;
+        altered.map(|options| table.alter(&options)).transpose()?;
+        Ok(table)
+    }
+
+    /// The table, and the options of `accessor` if they call for it to be altered.
+    fn find_or_create<A: Configured>(
+        &self,
+        name: &str,
+        accessor: &A,
+        empty: impl FnOnce() -> Result<Image>,
+    ) -> Result<(Arc<Core>, Option<Options>)> {
         let shared = self.shared();
         shared.check()?;
         check_name("table", name)?;
         let table = match shared.table(name) {
             Err(Error::NotFound(_)) if !shared.read_only => {
                 let _roster = shared.roster.lock();
-                let new = Table::new(name, Image::empty(&accessor)?, &shared.files);
+                let new = Core::new(name, empty()?, &shared.files);
                 shared.check_open()?;
                 Arc::clone(shared.tables.lock().entry(name.to_owned()).or_insert(new))
             }
             found => found?,
         };
-        let (meta, handle) = (table.meta(), RowTable::new(self, table));
-        if meta.accessor::<A>(name, &accessor.chosen())?.options() != meta.options
-            && !shared.read_only
-        {
-            handle.alter(&accessor.chosen())?;
-        }
-        Ok(handle)
+        let (meta, chosen) = (table.meta(), accessor.chosen());
+        let differs = meta.accessor::<A>(name, &chosen)?.options() != meta.options;
+        Ok((table, (differs && !shared.read_only).then_some(chosen)))
     }
 
     /// Deletes a table and commits.
@@ -77,7 +97,7 @@ impl Store {
             table.discard();
             Ok(())
         })?;
-        self.commit()
+        shared.commit_or_poison()
     }
 
     /// Makes every finished call durable, against a kill or a power cut.
@@ -90,7 +110,7 @@ impl Store {
         self.shared().tag(name)
     }
 
-    /// Returns every row table to the tag `name`, and commits. Tables made since are dropped, and
+    /// Returns every row table to the tag `name`, and commits. Row tables made since are dropped, and
     /// handles of the others go on working. All tags stay.
     pub fn restore(&self, name: &str) -> Result<()> {
         self.shared().restore(name)
@@ -107,7 +127,8 @@ impl Store {
         tags::list(path.as_ref())
     }
 
-    /// What the store holds, and how its tiers are doing.
+    /// What the store holds, and how its tiers are doing. To count the values of a keyed table it
+    /// may read every key.
     pub fn stats(&self) -> Result<Stats> {
         self.shared().stats()
     }

@@ -10,13 +10,13 @@ use parking_lot::Mutex;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sysinfo::{Pid, Process, ProcessRefreshKind, ProcessesToUpdate};
 
-use super::commit::{Catalog, Committer, files_of};
+use super::commit::{Catalog, Committer};
 use super::{Owner, Shared, Store, background, directory, tags};
-use crate::budget::Budget;
+use crate::budget::{Budget, Policy};
 use crate::cold::RUNS;
 use crate::cold::files::{Files, create_dir_durably};
 use crate::cold::ledger::Ledger;
-use crate::rows::{ImageRecord, Table};
+use crate::table::{Core, ImageRecord};
 
 const SMALLEST_BUDGET: usize = 8 << 20;
 const MOST_THREADS: usize = 1024;
@@ -27,6 +27,7 @@ const MOST_THREADS: usize = 1024;
 pub struct StoreOptions {
     memory: Option<usize>,
     threads: Option<usize>,
+    policy: Policy,
     create: bool,
     tag: Option<String>,
     commit_every: Duration,
@@ -37,6 +38,7 @@ impl Default for StoreOptions {
         Self {
             memory: None,
             threads: None,
+            policy: Policy::default(),
             create: true,
             tag: None,
             commit_every: Duration::from_secs(60),
@@ -54,6 +56,11 @@ impl StoreOptions {
     /// The most threads that work on one batch or pass. The default is one for each core.
     pub fn threads(self, threads: usize) -> Self {
         Self { threads: Some(threads), ..self }
+    }
+
+    /// What decides which values leave memory first.
+    pub fn policy(self, policy: Policy) -> Self {
+        Self { policy, ..self }
     }
 
     /// Whether a missing store is created, as it is by default.
@@ -81,9 +88,11 @@ impl StoreOptions {
         }
         allow_many_files();
         let (shared, threads) = match &self.tag {
-            Some(tag) => (open_tag(path, tag, Budget::new(memory), threads)?, Vec::new()),
+            Some(tag) => {
+                (open_tag(path, tag, Budget::new(memory, self.policy), threads)?, Vec::new())
+            }
             None => {
-                let shared = open_as_owner(path, Budget::new(memory), threads)?;
+                let shared = open_as_owner(path, Budget::new(memory, self.policy), threads)?;
                 (Arc::clone(&shared), background::start(&shared, self.commit_every))
             }
         };
@@ -130,15 +139,15 @@ fn open_as_owner(path: &Path, budget: Arc<Budget>, threads: usize) -> Result<Arc
             None => None,
         };
         let image = published.unwrap_or(&record.image).open(&files)?;
-        listed.extend(files_of(&image));
-        tables.insert(name.clone(), Table::new(name, image, &files));
+        listed.extend(image.files());
+        tables.insert(name.clone(), Core::new(name, image, &files));
     }
-    let kept: Vec<_> = listed.keys().copied().collect();
+    let kept = listed.values().map(|file| file.path.clone()).collect();
     let shared =
         Shared::new(dir, files, threads, tables, Some(Committer { ledger, listed, _lock: lock }))?;
     // This records how each interrupted save ended, before the other outcome's files go.
     shared.commit()?;
-    shared.files.remove_all_but(kept.into_iter())?;
+    shared.files.remove_all_but(&kept)?;
     tags::clear_unfinished(&shared.dir)?;
     Ok(shared)
 }
@@ -149,7 +158,7 @@ fn open_tag(path: &Path, tag: &str, budget: Arc<Budget>, threads: usize) -> Resu
     let files = Files::new(runs, 0, budget);
     files.release();
     let open = |(name, record): (&String, &ImageRecord)| {
-        Ok((name.clone(), Table::new(name, record.open(&files)?, &files)))
+        Ok((name.clone(), Core::new(name, record.open(&files)?, &files)))
     };
     let tables = records.iter().map(open).collect::<Result<_>>()?;
     Shared::new(dir, files, threads, tables, None)

@@ -18,7 +18,8 @@ use super::commit::Committer;
 use crate::budget::Budget;
 use crate::cold::files::Files;
 use crate::parallel::Helpers;
-use crate::rows::{Image, Table};
+use crate::process::Process;
+use crate::table::{Core, Image, Meta};
 
 pub(crate) struct Shared {
     pub dir: PathBuf,
@@ -28,7 +29,7 @@ pub(crate) struct Shared {
     pub helpers: Helpers,
     /// Shared by each batch. Whoever holds it exclusively sees every table between batches.
     pub gate: RwLock<()>,
-    pub tables: Mutex<BTreeMap<String, Arc<Table>>>,
+    pub tables: Mutex<BTreeMap<String, Arc<Core>>>,
     /// Held by whoever adds or removes tables.
     pub(super) roster: Mutex<()>,
     /// Whether this is a tag.
@@ -37,7 +38,7 @@ pub(crate) struct Shared {
     pub(super) committer: Mutex<Option<Committer>>,
     pub(super) merger: Signal,
     pub(super) timer: Signal,
-    pub(super) process: u32,
+    pub(super) process: Process,
     pub(super) closed: AtomicBool,
     /// Why the state in memory can no longer be committed.
     pub(super) poison: OnceLock<String>,
@@ -49,7 +50,7 @@ impl Shared {
         dir: PathBuf,
         files: Arc<Files>,
         threads: usize,
-        tables: BTreeMap<String, Arc<Table>>,
+        tables: BTreeMap<String, Arc<Core>>,
         committer: Option<Committer>,
     ) -> Result<Arc<Self>> {
         Ok(Arc::new(Self {
@@ -65,7 +66,7 @@ impl Shared {
             committer: Mutex::new(committer),
             merger: Signal::default(),
             timer: Signal::default(),
-            process: std::process::id(),
+            process: Process::current(),
             closed: AtomicBool::new(false),
             poison: OnceLock::new(),
         }))
@@ -78,8 +79,8 @@ impl Shared {
         self.check_open()
     }
 
-    pub(super) fn check_process(&self) -> Result<()> {
-        if std::process::id() == self.process {
+    pub fn check_process(&self) -> Result<()> {
+        if self.process.is_current() {
             return Ok(());
         }
         Err(self.unusable("was opened before a fork; use it only in the process that opened it"))
@@ -136,8 +137,26 @@ impl Shared {
         work()
     }
 
+    /// Changes a table's description while no batch is under way.
+    pub fn change(&self, table: &Core, change: impl FnOnce(&mut Meta) -> Result<()>) -> Result<()> {
+        self.check_writable()?;
+        let _writers = table.writers.write();
+        self.exclusively(|| {
+            table.check()?;
+            let mut settings = table.settings.lock();
+            settings.accessor = None;
+            change(&mut settings.meta)
+        })
+    }
+
+    /// Commits a change that is already in force, and that must not stay so if the caller hears of
+    /// a failure.
+    pub fn commit_or_poison(&self) -> Result<()> {
+        self.all_or_poison(|| self.commit())
+    }
+
     /// A table's accessor, and all its rows as runs, at one moment.
-    pub fn snapshot<A: RowAccessor>(&self, table: &Table) -> Result<(Arc<A>, Image)> {
+    pub fn snapshot<A: RowAccessor>(&self, table: &Core) -> Result<(Arc<A>, Image)> {
         self.check()?;
         table.flush(self.threads)?;
         self.wake_merger();
@@ -148,14 +167,14 @@ impl Shared {
         })
     }
 
-    pub fn table(&self, name: &str) -> Result<Arc<Table>> {
+    pub fn table(&self, name: &str) -> Result<Arc<Core>> {
         self.check()?;
         let tables = self.tables.lock();
         let known = tables.iter().map(|(name, table)| (name.as_str(), table));
         choose("table", name, known).cloned().map_err(|error| Error::NotFound(error.to_string()))
     }
 
-    pub fn all_tables(&self) -> Vec<Arc<Table>> {
+    pub fn all_tables(&self) -> Vec<Arc<Core>> {
         self.tables.lock().values().cloned().collect()
     }
 

@@ -1,10 +1,13 @@
 //! What a store holds, and how its tiers are doing.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use emberkv_api::{Options, Result};
 use serde::Serialize;
 
 use super::Shared;
-use crate::rows::Table;
+use crate::budget::Tenant;
+use crate::table::Core;
 
 /// A store's figures.
 #[derive(Clone, Debug, Serialize)]
@@ -26,7 +29,7 @@ pub struct TableStats {
     pub name: String,
     /// Its accessor's name.
     pub accessor: String,
-    /// Its rows.
+    /// Its rows or values.
     pub rows: u64,
     /// Those of them that are in memory.
     pub hot_rows: u64,
@@ -56,14 +59,19 @@ impl Shared {
         Ok(Stats {
             memory_budget: self.budget.total(),
             memory_used: self.budget.used(),
-            tables: self.all_tables().iter().map(|table| table_stats(table)).collect(),
+            tables: self
+                .all_tables()
+                .iter()
+                .map(|table| table_stats(table))
+                .collect::<Result<_>>()?,
         })
     }
 }
 
-fn table_stats(table: &Table) -> TableStats {
+fn table_stats(table: &Core) -> Result<TableStats> {
     let meta = table.meta();
     let mut stats = TableStats {
+        rows: table.count()?,
         name: table.name.clone(),
         accessor: meta.accessor,
         day: meta.clock.day(),
@@ -74,7 +82,6 @@ fn table_stats(table: &Table) -> TableStats {
     };
     for shard in &table.shards {
         let state = shard.state.lock();
-        stats.rows += state.cold.len;
         stats.hot_rows += state.hot.rows() as u64;
         stats.hot_bytes += state.hot.bytes() as u64;
         stats.hits += state.hits;
@@ -84,5 +91,12 @@ fn table_stats(table: &Table) -> TableStats {
             stats.runs += stack.len() as u64;
         }
     }
-    stats
+    if let Some(values) = &table.values {
+        let runs = values.runs();
+        (stats.hot_rows, stats.hot_bytes) =
+            (values.hot_len() as u64, values.charge().bytes() as u64);
+        (stats.hits, stats.misses) = (values.hits.load(Relaxed), values.misses.load(Relaxed));
+        (stats.disk_bytes, stats.runs) = (runs.bytes(), runs.len() as u64);
+    }
+    Ok(stats)
 }

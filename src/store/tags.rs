@@ -14,8 +14,8 @@ use super::commit::Catalog;
 use super::{Shared, check_name};
 use crate::cold::RUNS;
 use crate::cold::envelope::{self, Magic};
-use crate::cold::files::{create_dir_durably, file_name, sync};
-use crate::rows::{Image, ImageRecord, Table};
+use crate::cold::files::{RUN, create_dir_durably, file_name, sync};
+use crate::table::{Core, Image, ImageRecord};
 
 const TAGS: &str = "tags";
 const CATALOG: &str = "TAG";
@@ -82,12 +82,13 @@ impl Shared {
         let catalog = Catalog::read(&committer.ledger, &self.dir)?;
         let mut tables: Tables =
             catalog.tables.into_iter().map(|(name, table)| (name, table.image)).collect();
+        tables.retain(|_, image| !image.shards.is_empty());
 
         let stage = clear_unfinished(&self.dir)?;
         fs::create_dir(&stage).at(&stage)?;
         for cold in tables.values_mut().flat_map(|image| &mut image.shards) {
             (cold.changed, cold.deleted) = (None, None);
-            for name in cold.rows.iter().map(|run| file_name(run.id)) {
+            for name in cold.rows.iter().map(|run| file_name(run.id, RUN)) {
                 fs::hard_link(self.dir.join(RUNS).join(&name), stage.join(&name))
                     .at(&stage.join(name))?;
             }
@@ -117,7 +118,14 @@ impl Shared {
         let mut images: BTreeMap<String, Image> = images.collect::<Result<_>>()?;
 
         let _roster = self.roster.lock();
-        let current = self.all_tables();
+        let (keyed, current): (Vec<_>, Vec<_>) =
+            self.all_tables().into_iter().partition(|table| table.values.is_some());
+        if let Some(table) = keyed.iter().find(|table| images.contains_key(&table.name)) {
+            return Err(Error::bad_input(format!(
+                "the tag has a row table `{}`, and that is now a keyed table; drop it first",
+                table.name
+            )));
+        }
         let _frozen: Vec<_> = current.iter().map(|table| table.freeze()).collect();
         let now: Vec<_> =
             current.iter().map(|table| table.flush(self.threads)).collect::<Result<_>>()?;
@@ -133,11 +141,11 @@ impl Shared {
             }
             for (name, mut image) in images {
                 (image.meta.last_delta, image.meta.last_changes) = (None, None);
-                tables.insert(name.clone(), Table::new(&name, image, &self.files));
+                tables.insert(name.clone(), Core::new(&name, image, &self.files));
             }
             Ok(())
         })?;
-        self.commit()
+        self.commit_or_poison()
     }
 }
 
@@ -146,9 +154,11 @@ impl Image {
     fn in_place_of(mut self, now: Self) -> Self {
         (self.meta.saves, self.meta.last_delta, self.meta.last_changes) =
             (now.meta.saves, None, None);
+        self.meta.needs_base = now.meta.needs_base || now.meta.last_delta.is_some();
         for (cold, mut now) in self.shards.iter_mut().zip(now.shards) {
             // A follower may hold any key that the table has now, or has changed.
             now.journal_every_row();
+            now.deleted.iter_mut().for_each(|journal| journal.include(&now.rows));
             (cold.changed, cold.deleted) = (now.changed, now.deleted);
             cold.journal_every_row();
         }

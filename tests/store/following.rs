@@ -26,7 +26,7 @@ fn step() -> impl Strategy<Value = Step> {
         Save::Changes,
         Save::Changes,
         Save::Changes,
-        Save::Delta,
+        Save::Base,
         Save::DayEnd,
     ]);
     prop_oneof![

@@ -20,6 +20,7 @@ fn a_folder_reads_the_same_however_it_was_copied() {
         format!("\u{feff}\r\n2  {LINE} \r\n\r\n7 9 9 9 9 9 9 9\t\r\n"),
     );
     sandbox.write("messy/004/part-001-00001.gz", gzip(&format!("7 {LINE}\n")));
+    sandbox.write("clean/001_deleted", "not of this table");
     for stray in ["_SUCCESS", ".DS_Store", ".part-000-00000.crc", "part-000-00001.tmp"] {
         sandbox.write(&format!("messy/004/{stray}"), "stray");
     }
@@ -101,6 +102,15 @@ fn a_manifest_catches_cut_files_other_options_and_deltas_out_of_order() {
         server.import_from(Import::new(sandbox.path("3")).format("downpour")),
         "it is paddle, not downpour",
     );
+
+    let manifest = fs::read_to_string(sandbox.path("3/manifest.json")).unwrap();
+    for damaged in
+        ["", &manifest.replace("emberkv-", "ember-"), &manifest.replace("\"now\": 0", "\"now\": 1")]
+    {
+        sandbox.write("3/manifest.json", damaged);
+        assert_refused(import("3"), "manifest.json is damaged");
+    }
+    sandbox.write("3/manifest.json", manifest);
 
     let part = sandbox.path("3/000/part-000-00001");
     let text = fs::read_to_string(&part).unwrap();

@@ -2,6 +2,7 @@
 
 use std::os::unix::fs::MetadataExt;
 
+use emberkv::ctr::Save;
 use emberkv::{Ctr, Pass, Store};
 use serde_json::json;
 
@@ -71,4 +72,25 @@ fn other_processes_read_a_tag_while_the_owner_goes_on() {
     assert_refused(frozen.push(&[], &[]), "read-only");
     assert_refused(reader.row_table("u", Ctr::default()), "unknown table `u`");
     assert_eq!(rows(&frozen), tagged);
+}
+
+/// A server that had followed deltas kept the rows that a restore took away.
+#[test]
+fn after_a_restore_a_server_gets_a_base_that_lists_what_is_gone() {
+    let (sandbox, elsewhere) = (Sandbox::new(), Sandbox::new());
+    let (store, server) = (sandbox.open(SMALL).unwrap(), elsewhere.table(json!({})));
+    let table = store.row_table("t", ctr(json!({"shard_num": 1}))).unwrap();
+    let serve = |kind| {
+        let report = table.compact(Pass::new().save(kind, sandbox.path("{n}")))?;
+        server.import_from(emberkv::Import::new(report.saved_to.unwrap()))
+    };
+    push(&table, [1], 2.0, 2.0);
+    serve(Save::Base).unwrap();
+    store.tag("early").unwrap();
+    push(&table, [1, 2], 2.0, 2.0);
+    serve(Save::Delta).unwrap();
+    store.restore("early").unwrap();
+    assert_refused(serve(Save::Delta), "save a base first");
+    serve(Save::Base).and_then(|_| serve(Save::Delta)).unwrap();
+    assert_eq!(rows(&server), rows(&table));
 }

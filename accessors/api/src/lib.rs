@@ -5,17 +5,28 @@
 
 mod error;
 mod import;
+mod keyed;
+#[cfg(feature = "kit")]
+pub mod kit;
+mod lines;
 mod options;
+mod raw;
 mod row;
 mod rows;
 mod save;
 mod survey;
+mod typed;
 pub mod words;
 
+pub use bytes::Bytes;
 pub use error::{AtPath, Error, Result};
 pub use import::{ImportSource, RowReader, RowSink};
+pub use keyed::{Accessor, Cost, Entry};
+pub use lines::{Line, Lines};
 pub use options::{Configured, Options, choose};
+pub use raw::Raw;
 pub use row::{Clock, Field, Push, RowAccessor, Verdict};
 pub use rows::Rows;
-pub use save::{NoSave, Role, RowWriter, SaveKind, SaveTarget, Scan};
+pub use save::{Checkpoint, NoSave, Role, RowWriter, SaveKind, SaveTarget, Scan};
 pub use survey::{Bin, Survey};
+pub use typed::Typed;

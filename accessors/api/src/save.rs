@@ -38,6 +38,28 @@ pub enum Role {
     Extract,
 }
 
+/// The kind of save of an accessor that has just one, of everything.
+#[derive(Clone, Copy, Debug)]
+pub struct Checkpoint;
+
+impl SaveKind for Checkpoint {
+    fn parse(name: &str) -> Result<Self> {
+        crate::choose("save", name, [(Self.name(), Self)])
+    }
+
+    fn name(&self) -> &'static str {
+        "checkpoint"
+    }
+
+    fn role(&self) -> Role {
+        Role::Whole
+    }
+
+    fn whole() -> Option<Self> {
+        Some(Self)
+    }
+}
+
 /// The kinds of save of an accessor that has none.
 #[derive(Clone, Copy, Debug)]
 pub enum NoSave {}

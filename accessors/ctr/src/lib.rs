@@ -7,7 +7,7 @@ pub mod clicklog;
 mod encode;
 mod formats;
 mod layout;
-mod lines;
+mod quoting;
 mod random;
 mod rule;
 mod save;

@@ -4,12 +4,12 @@ use std::fs::File;
 use std::io::Seek;
 use std::path::Path;
 
-use emberkv_api::{AtPath, Error, Result};
+use emberkv_api::{AtPath, Error, Lines, Result};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::cells::{Splitter, clicked, number};
 use super::columns::{Column, ColumnChoices, Columns};
-use crate::lines::{Lines, quoted};
+use crate::quoting::quoted;
 
 /// How much of a log is read to tell its separator, header and counts.
 const SAMPLE_LINES: usize = 100;
@@ -68,7 +68,7 @@ impl LogReader {
         let mut lines = Lines::new(file.try_clone().at(name)?, name)?;
         let (mut sample, mut bytes) = (Vec::new(), 0);
         while sample.len() < SAMPLE_LINES && bytes < SAMPLE_BYTES {
-            let Some(line) = lines.next()? else { break };
+            let Some(line) = lines.next_line()? else { break };
             if line.text.contains(&0) {
                 return Err(line.error("it is not text; a log is plain text, gzip or zstd"));
             }
@@ -97,7 +97,7 @@ impl LogReader {
             return Err(refuse(&"it has no feature columns; separate them with tabs or commas"));
         }
         if reader.columns.preamble > 0 {
-            while reader.lines.next()?.is_some_and(|line| line.text != reader.header) {}
+            while reader.lines.next_line()?.is_some_and(|line| line.text != reader.header) {}
         }
         Ok(reader)
     }
@@ -121,7 +121,7 @@ impl LogReader {
 
     /// Adds the next example to `examples`. False at the end of the log.
     pub fn read(&mut self, examples: &mut Examples) -> Result<bool> {
-        while let Some(line) = self.lines.next()? {
+        while let Some(line) = self.lines.next_line()? {
             self.splitter.split(line.text);
             if line.text == self.header || self.splitter.cells().all(<[u8]>::is_empty) {
                 continue;

@@ -3,11 +3,10 @@
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use emberkv_api::{AtPath, Result, Role, RowReader, RowSink, SaveKind, SaveTarget};
+use emberkv_api::{AtPath, Lines, Result, Role, RowReader, RowSink, SaveKind, SaveTarget};
 
 use super::line::parse_key;
 use super::parts::Parts;
-use crate::lines::Lines;
 use crate::{Ctr, Save};
 
 /// `None` for a kind of save that has no list.
@@ -41,7 +40,13 @@ impl<'a> WithDeleted<'a> {
     pub fn new(rows: Box<dyn RowReader + 'a>, ctr: &Ctr, path: &Path) -> Self {
         let beside =
             path.file_name().map(|name| path.with_file_name(format!("{}_deleted", name.display())));
-        let inside = super::numbered(path, ctr, "_deleted").pop();
+        let folders = super::numbered(path, ctr, "");
+        let is_ours = |list: &PathBuf| {
+            folders
+                .iter()
+                .all(|folder| list.to_string_lossy().strip_suffix("_deleted") == folder.to_str())
+        };
+        let inside = super::numbered(path, ctr, "_deleted").into_iter().find(is_ours);
         Self { rows, list: inside.or(beside.filter(|list| list.is_file())) }
     }
 }
@@ -57,7 +62,7 @@ impl RowReader for WithDeleted<'_> {
         }
         if let Some(path) = &self.list {
             let mut lines = Lines::new(File::open(path).at(path)?, path)?;
-            while let Some(line) = lines.next()? {
+            while let Some(line) = lines.next_line()? {
                 line.check_ended()?;
                 sink(parse_key(line.text.trim_ascii()).map_err(|cause| line.error(cause))?, &[])?;
             }

@@ -13,7 +13,7 @@ use emberkv_api::{Clock, Error, Result};
 use crate::Ctr;
 use crate::ageing::Ageing;
 use crate::layout::decoded;
-use crate::lines::quoted;
+use crate::quoting::quoted;
 use crate::rule::Kind;
 
 #[derive(Clone, Copy, PartialEq)]

@@ -3,12 +3,11 @@
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use emberkv_api::{AtPath, Clock, Error, ImportSource, Result, RowReader, RowSink};
+use emberkv_api::{AtPath, Clock, Error, ImportSource, Lines, Result, RowReader, RowSink};
 use parking_lot::Mutex;
 
 use super::line::{self, Layout};
 use crate::Ctr;
-use crate::lines::Lines;
 
 /// So many keys that all fit one larger shard count are no coincidence.
 const CONVINCING_ROWS: u64 = 32;
@@ -109,7 +108,7 @@ impl RowReader for PaddleReader<'_> {
         }
         let (mut lines, mut values, mut row) = (Lines::new(file, path)?, Vec::new(), Vec::new());
         let (mut rows, mut skipped, mut divisor) = (0, 0, 0);
-        while let Some(line) = lines.next()? {
+        while let Some(line) = lines.next_line()? {
             line.check_ended()?;
             let parsed = line::parse(line.text, &mut values).and_then(|key| {
                 self.layout.restore(self.ctr, self.clock, &mut values).map(|()| key)

@@ -221,20 +221,20 @@ impl<'a> Decoder<'a> {
 
         let is_number =
             |name: &str| ["show", "click", "embed_w", "extended"].contains(&&*name.to_lowercase());
-        let keys =
-            pick("key", &|name, kind| (kind.is_integer() || kind.is_string()) && !is_number(name))?
-                .map(|(name, column)| match column.data_type() {
-                    kind if kind.is_signed_integer() => {
-                        let signed = convert((name, column), DataType::Int64)?;
-                        Ok(signed.as_primitive::<Int64Type>().unary(i64::cast_unsigned))
-                    }
-                    kind if kind.is_integer() => Ok(convert((name, column), DataType::UInt64)?
-                        .as_primitive::<UInt64Type>()
-                        .clone()),
-                    kind => Err(format!(
-                        "the keys in `{name}` are {kind}; hash them to 64-bit integers first"
-                    )),
-                });
+        let keys = pick("key", &|name, kind| !kind.is_nested() && !is_number(name))?.map(
+            |(name, column)| match column.data_type() {
+                kind if kind.is_signed_integer() => {
+                    let signed = convert((name, column), DataType::Int64)?;
+                    Ok(signed.as_primitive::<Int64Type>().unary(i64::cast_unsigned))
+                }
+                kind if kind.is_integer() => Ok(convert((name, column), DataType::UInt64)?
+                    .as_primitive::<UInt64Type>()
+                    .clone()),
+                kind => Err(format!(
+                    "the keys in `{name}` are {kind}; hash them to 64-bit integers first"
+                )),
+            },
+        );
         let weights =
             pick("embedx_w", &|_, kind| item_type(kind).is_some())?.map(|(name, column)| {
                 if !matches!(

@@ -4,14 +4,16 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
-use emberkv_api::{AtPath, Error, Result};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::bufread::MultiGzDecoder;
+
+use crate::{AtPath, Error, Result};
 
 const LONGEST_LINE: usize = 16 << 20;
 const BLOCK: usize = 64 << 10;
 
-pub(crate) struct Lines {
+/// Reads a file line by line, and knows where it is for errors. A line is at most 16 MiB.
+pub struct Lines {
     /// What errors call the file.
     name: PathBuf,
     source: Box<dyn Read + Send>,
@@ -23,7 +25,8 @@ pub(crate) struct Lines {
 }
 
 /// A line without its end.
-pub(crate) struct Line<'a> {
+pub struct Line<'a> {
+    /// Its bytes.
     pub text: &'a [u8],
     is_ended: bool,
     name: &'a Path,
@@ -40,12 +43,14 @@ impl Line<'_> {
         }
     }
 
+    /// Bad input that names the file and this line.
     pub fn error(&self, cause: impl std::fmt::Display) -> Error {
         Error::bad_line(self.name, self.number, cause)
     }
 }
 
 impl Lines {
+    /// The lines of `file`, which errors call `name`.
     pub fn new(file: File, name: &Path) -> Result<Self> {
         let mut file = BufReader::with_capacity(BLOCK, file);
         let bytes: Box<dyn Read + Send> = match file.fill_buf().at(name)? {
@@ -69,7 +74,7 @@ impl Lines {
     }
 
     /// The next line that is not blank.
-    pub fn next(&mut self) -> Result<Option<Line<'_>>> {
+    pub fn next_line(&mut self) -> Result<Option<Line<'_>>> {
         let mut searched = 0;
         loop {
             let rest = &self.buffer[self.at..];
@@ -121,10 +126,4 @@ impl Lines {
             read => Ok(read.at(&self.name)? > 0),
         }
     }
-}
-
-/// A cell as an error may show it: short, and safe for a terminal.
-pub(crate) fn quoted(cell: &[u8]) -> String {
-    let more = if cell.len() > 40 { "…" } else { "" };
-    format!("{:?}{more}", String::from_utf8_lossy(&cell[..cell.len().min(40)]))
 }

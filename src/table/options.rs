@@ -2,15 +2,16 @@
 
 use std::sync::Arc;
 
-use emberkv_api::{Clock, Error, Options, Result, RowAccessor};
+use emberkv_api::{Clock, Configured, Error, Options, Result, RowAccessor};
 
-use super::hash::SHARDS;
+use super::Settings;
 use super::image::{Cold, Image, Meta};
-use super::table::Settings;
+use crate::process::random_id;
+use crate::rows::SHARDS;
 
 impl Image {
-    /// A table with no rows.
-    pub fn empty<A: RowAccessor>(accessor: &A) -> Result<Self> {
+    /// A row table with no rows.
+    pub fn empty_rows<A: RowAccessor>(accessor: &A) -> Result<Self> {
         let widths = accessor.widths();
         let rising = widths.is_sorted_by(|a, b| a < b) && !widths.contains(&0);
         if !(rising && (1..=6).contains(&widths.len())) {
@@ -25,14 +26,23 @@ impl Image {
                 A::NAME
             )));
         }
+        let mut image = Self::empty(accessor);
+        (image.meta.widths, image.meta.typical_head) =
+            (widths, accessor.typical_head().map(f32::to_bits));
+        image.shards = vec![Cold::default(); SHARDS];
+        Ok(image)
+    }
+
+    /// A keyed table with no values.
+    pub fn empty<A: Configured>(accessor: &A) -> Self {
         let meta = Meta {
-            id: fastrand::u64(..),
+            id: random_id(),
             accessor: A::NAME.to_owned(),
             version: A::VERSION,
             options: accessor.options(),
-            widths,
-            typical_head: accessor.typical_head().map(f32::to_bits),
-            salt: fastrand::u64(..),
+            widths: Vec::new(),
+            typical_head: [0; 8],
+            salt: random_id(),
             clock: Clock::default(),
             mark: None,
             job: None,
@@ -40,15 +50,16 @@ impl Image {
             saves: 0,
             last_delta: None,
             last_changes: None,
+            needs_base: false,
             imported: Default::default(),
         };
-        Ok(Self { meta, shards: vec![Cold::default(); SHARDS] })
+        Self { meta, shards: Vec::new(), values: Default::default() }
     }
 }
 
 impl Meta {
     /// The accessor with the stored options, overridden by `chosen` where the data allows that.
-    pub fn accessor<A: RowAccessor>(&self, table: &str, chosen: &Options) -> Result<A> {
+    pub fn accessor<A: Configured>(&self, table: &str, chosen: &Options) -> Result<A> {
         if self.accessor != A::NAME {
             let stored = &self.accessor;
             return Err(Error::bad_input(format!(
@@ -76,6 +87,11 @@ impl Meta {
                 )));
             }
         }
+        Ok(accessor)
+    }
+
+    /// Fails unless `accessor` has the widths that the table's rows do.
+    pub fn check_widths(&self, table: &str, accessor: &impl RowAccessor) -> Result<()> {
         if accessor.widths() != self.widths {
             return Err(Error::bad_input(format!(
                 "table `{table}` has rows of {:?} words, and these options give {:?}",
@@ -83,13 +99,13 @@ impl Meta {
                 accessor.widths()
             )));
         }
-        Ok(accessor)
+        Ok(())
     }
 }
 
 impl Settings {
     /// The accessor in force.
-    pub fn accessor<A: RowAccessor>(&mut self, table: &str) -> Result<Arc<A>> {
+    pub fn accessor<A: Configured>(&mut self, table: &str) -> Result<Arc<A>> {
         if let Some(Ok(accessor)) = self.accessor.clone().map(|any| any.downcast()) {
             return Ok(accessor);
         }

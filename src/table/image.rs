@@ -1,4 +1,4 @@
-//! A row table at one moment: what a commit records, and what a pass starts from and ends with.
+//! A table at one moment: what a commit records, and what a pass starts from and ends with.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -7,8 +7,9 @@ use std::sync::Arc;
 use emberkv_api::{Clock, Options, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::cold::files::Files;
+use crate::cold::files::{Files, RUN, StoredFile, file_name};
 use crate::cold::{Run, RunRecord, Stack};
+use crate::keyed::ValueRun;
 use crate::pass::Position;
 
 /// Everything about a table but its rows.
@@ -19,6 +20,7 @@ pub(crate) struct Meta {
     pub accessor: String,
     pub version: u32,
     pub options: Options,
+    /// None for a keyed table.
     pub widths: Vec<usize>,
     pub typical_head: [u32; 8],
     pub salt: u64,
@@ -31,6 +33,8 @@ pub(crate) struct Meta {
     /// The ids of the saves that the next of their kind follows.
     pub last_delta: Option<u64>,
     pub last_changes: Option<u64>,
+    /// Whether a restore has left those who follow deltas ahead of the table.
+    pub needs_base: bool,
     /// How far this table has followed the saves of others, by their ids.
     pub imported: BTreeMap<String, Position>,
 }
@@ -71,52 +75,71 @@ impl Cold {
     /// Makes the next `changes` save hold every row. Any run can serve as a list of its keys.
     pub fn journal_every_row(&mut self) {
         if let Some(journal) = &mut self.changed {
-            let new = self
-                .rows
-                .iter()
-                .filter(|run| journal.iter().all(|old| old.record.id != run.record.id));
-            *journal = journal.iter().chain(new).cloned().collect();
+            journal.include(&self.rows);
         }
     }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Image<S = Stack> {
+pub(crate) struct Image<S = Stack, V = Stack<ValueRun>> {
     pub meta: Meta,
     pub shards: Vec<Cold<S>>,
+    pub values: V,
 }
 
 /// An image as the catalog holds it.
-pub(crate) type ImageRecord = Image<Vec<RunRecord>>;
+pub(crate) type ImageRecord = Image<Vec<RunRecord>, Vec<RunRecord>>;
 
-impl<S> Image<S> {
-    fn try_map<T>(&self, map: impl Fn(&S) -> Result<T>) -> Result<Image<T>> {
+impl<S, V> Image<S, V> {
+    fn try_map<T, W>(&self, values: W, map: impl Fn(&S) -> Result<T>) -> Result<Image<T, W>> {
         let shards = self.shards.iter().map(|cold| cold.try_map(&map)).collect::<Result<_>>()?;
-        Ok(Image { meta: self.meta.clone(), shards })
+        Ok(Image { meta: self.meta.clone(), shards, values })
     }
 }
 
 impl Image {
-    pub fn runs(&self) -> impl Iterator<Item = &Arc<Run>> {
-        self.shards.iter().flat_map(Cold::stacks).flat_map(|stack| stack.iter())
+    fn stacks(&self) -> impl Iterator<Item = &Stack> {
+        self.shards.iter().flat_map(Cold::stacks)
+    }
+
+    /// Every run and blob, by id.
+    pub fn files(&self) -> impl Iterator<Item = (u64, Arc<StoredFile>)> {
+        let rows = self.stacks().flat_map(|stack| stack.iter()).map(|run| &run.file.stored);
+        let values = self
+            .values
+            .iter()
+            .flat_map(|run| run.blobs.iter().map(|blob| &blob.file).chain([&run.file.stored]));
+        rows.chain(values).map(|file| (file.id, Arc::clone(file)))
     }
 
     pub fn bytes(&self) -> u64 {
-        self.runs().map(|run| run.record.bytes).sum()
+        self.stacks().map(Stack::bytes).sum::<u64>() + self.values.bytes()
+    }
+
+    /// The records of rows or values, shadowed ones included.
+    pub fn records(&self) -> u64 {
+        self.shards.iter().map(|cold| cold.rows.records()).sum::<u64>() + self.values.records()
     }
 
     pub fn record(&self) -> ImageRecord {
-        self.try_map(|stack| Ok(stack.catalogued())).expect("listing runs cannot fail")
+        self.try_map(self.values.catalogued(), |stack| Ok(stack.catalogued()))
+            .expect("listing runs cannot fail")
     }
 }
 
 impl ImageRecord {
-    /// Opens the image that a tag has in `dir`, as new runs of the store.
+    /// Opens the row table that a tag has in `dir`, as new runs of the store.
     pub fn link(&self, dir: &Path, files: &Arc<Files>) -> Result<Image> {
-        self.try_map(|runs| runs.iter().map(|run| run.link(dir, files)).collect())
+        let link =
+            |&run: &RunRecord| Run::open(files.link(&dir.join(file_name(run.id, RUN)))?, run);
+        self.try_map(Stack::default(), |runs| runs.iter().map(link).collect())
     }
 
     pub fn open(&self, files: &Arc<Files>) -> Result<Image> {
-        self.try_map(|runs| runs.iter().map(|run| run.open(files)).collect())
+        let values =
+            self.values.iter().map(|&run| ValueRun::open(run, files)).collect::<Result<_>>()?;
+        self.try_map(values, |runs| {
+            runs.iter().map(|&run| Run::open(files.open(run.id)?, run)).collect()
+        })
     }
 }

@@ -1,4 +1,9 @@
-//! The part of a row table that does not depend on its accessor's type.
+//! What the store keeps of a table of either kind, whatever its accessor's type.
+//!
+//! A row table has shards and no values, and a keyed table the reverse.
+
+mod image;
+mod options;
 
 use std::any::Any;
 use std::sync::Arc;
@@ -8,18 +13,20 @@ use std::sync::atomic::Ordering::SeqCst;
 use emberkv_api::{Error, Result};
 use parking_lot::{Mutex, RwLock};
 
-use super::hash::Salt;
-use super::image::{Cold, Image, Meta};
-use super::shard::Shard;
+pub(crate) use image::{Cold, Image, ImageRecord, Meta};
+
 use crate::cold::Shape;
 use crate::cold::files::Files;
+use crate::keyed::Values;
 use crate::pass::Intent;
+use crate::rows::{Salt, Shard};
 
-pub(crate) struct Table {
+pub(crate) struct Core {
     pub name: String,
     pub salt: Salt,
     pub shape: Shape,
     pub shards: Vec<Arc<Shard>>,
+    pub values: Option<Arc<Values>>,
     pub settings: Mutex<Settings>,
     /// Shared by each batch that writes, and exclusive for a pass.
     pub writers: RwLock<()>,
@@ -28,20 +35,33 @@ pub(crate) struct Table {
     dropped: AtomicBool,
 }
 
+/// Runs that are merged in the background.
+pub(crate) trait Merged {
+    /// Held by whoever may remove runs: a merge or a pass.
+    fn merging(&self) -> &Mutex<()>;
+
+    /// Whether merging has fallen so far behind that writers should wait for it.
+    fn is_behind(&self) -> bool;
+
+    /// Does the merge that is due, if one is. The caller holds [`Self::merging`].
+    fn merge(&self, carry_on: &dyn Fn() -> Result<()>) -> Result<bool>;
+}
+
 pub(crate) struct Settings {
     pub meta: Meta,
     /// The accessor built from `meta.options`, once a handle has needed it.
     pub accessor: Option<Arc<dyn Any + Send + Sync>>,
 }
 
-impl Table {
-    pub fn new(name: &str, Image { meta, shards }: Image, files: &Arc<Files>) -> Arc<Self> {
+impl Core {
+    pub fn new(name: &str, Image { meta, shards, values }: Image, files: &Arc<Files>) -> Arc<Self> {
         let shape = Shape::new(&meta.widths, meta.typical_head);
         Arc::new(Self {
             name: name.to_owned(),
             salt: Salt(meta.salt),
             shards: shards.into_iter().map(|cold| Shard::new(cold, &shape, files)).collect(),
             shape,
+            values: meta.widths.is_empty().then(|| Values::new(values, files)),
             settings: Mutex::new(Settings { meta, accessor: None }),
             writers: RwLock::new(()),
             intent: Mutex::new(None),
@@ -53,15 +73,39 @@ impl Table {
         self.settings.lock().meta.clone()
     }
 
-    pub fn len(&self) -> u64 {
+    pub fn rows(&self) -> u64 {
         self.shards.iter().map(|shard| shard.state.lock().cold.len).sum()
+    }
+
+    /// The rows or values stored, expired ones included. For a keyed table it may read every key.
+    pub fn count(&self) -> Result<u64> {
+        let Some(values) = &self.values else { return Ok(self.rows()) };
+        let read = || {
+            values
+                .snapshot(std::ops::Bound::Unbounded)?
+                .try_fold(0, |count, item| Ok(count + u64::from(!item?.is_tombstone)))
+        };
+        values.known_len().map_or_else(read, Ok)
+    }
+
+    pub fn wrong_kind(&self) -> Error {
+        let kind = if self.values.is_some() { "keyed" } else { "row" };
+        Error::bad_input(format!("`{}` is a {kind} table", self.name))
+    }
+
+    /// Each part that is merged on its own.
+    pub fn parts(&self) -> impl Iterator<Item = &dyn Merged> {
+        let shards = self.shards.iter().map(|shard| &**shard as &dyn Merged);
+        shards.chain(self.values.iter().map(|values| &**values as &dyn Merged))
     }
 
     /// Writes out every change. The image is of one moment if no batch is writing.
     pub fn flush(&self, threads: usize) -> Result<Image> {
         let dirty = self.shards.iter().filter(|shard| shard.state.lock().dirty).count();
         let shards = crate::parallel::map(threads.min(dirty), &self.shards, |shard| shard.flush())?;
-        Ok(Image { meta: self.meta(), shards })
+        let values =
+            self.values.as_ref().map(|values| values.flush()).transpose()?.unwrap_or_default();
+        Ok(Image { meta: self.meta(), shards, values })
     }
 
     /// Fades the hits of past days, so that rows which have not been seen for two leave RAM first.
@@ -74,17 +118,18 @@ impl Table {
     /// Stops writers and merges until the result is dropped.
     pub fn freeze(&self) -> impl Sized {
         let writers = self.writers.write();
-        (self.shards.iter().map(|shard| shard.merging.lock()).collect::<Vec<_>>(), writers)
+        (self.parts().map(|part| part.merging().lock()).collect::<Vec<_>>(), writers)
     }
 
-    /// Makes the table hold `image` and nothing else.
-    pub fn restore(&self, Image { meta, shards }: Image) {
+    /// Makes a row table hold `image` and nothing else.
+    pub fn restore(&self, Image { meta, shards, .. }: Image) {
         *self.settings.lock() = Settings { meta, accessor: None };
         self.shards.iter().zip(shards).for_each(|(shard, cold)| shard.reset(cold));
     }
 
     /// Lets go of the table's memory and files.
     pub fn release(&self) {
+        self.values.iter().for_each(|values| values.install(Default::default(), false));
         for shard in &self.shards {
             let len = shard.state.lock().cold.len;
             shard.reset(Cold { len, ..Cold::default() });
@@ -94,6 +139,7 @@ impl Table {
     /// Empties the table, and fails every later call.
     pub fn discard(&self) {
         self.dropped.store(true, SeqCst);
+        self.release();
         self.shards.iter().for_each(|shard| shard.reset(Cold::default()));
     }
 

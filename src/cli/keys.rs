@@ -1,0 +1,168 @@
+//! The commands that put, read and delete by key.
+
+use std::ffi::OsString;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use emberkv_api::AtPath;
+use serde_json::json;
+
+use super::Context;
+use super::any_table::Key;
+use super::args::TableName;
+use super::output::{count, size};
+use super::printer::Printer;
+use crate::store::check_name;
+use crate::{Error, Raw, Result};
+
+#[derive(clap::Args)]
+struct Spelling {
+    /// Keys are given in base64
+    #[arg(long)]
+    base64: bool,
+}
+
+impl Spelling {
+    fn keys<'a>(&self, keys: &'a [OsString]) -> Vec<Key<'a>> {
+        keys.iter().map(|key| Key(key, self.base64)).collect()
+    }
+}
+
+/// Set the value of a key, making the store and a table of bytes if need be
+#[derive(clap::Args)]
+#[command(after_help = "Example: echo hello | emberkv put notes.ember notes greeting")]
+pub(super) struct Put {
+    #[command(flatten)]
+    name: TableName,
+    /// The key
+    key: OsString,
+    /// The file that holds the value [default: standard input]
+    file: Option<PathBuf>,
+    #[command(flatten)]
+    spelling: Spelling,
+}
+
+impl Put {
+    pub fn run(self, context: &Context) -> Result<()> {
+        let name = &self.name.table;
+        check_name("table", name)?;
+        let mut value = Vec::new();
+        match self.file.filter(|file| file != Path::new("-")) {
+            Some(file) if file.metadata().at(&file)?.len() > crate::keyed::LARGEST_VALUE => {
+                return Err(Error::bad_input(format!(
+                    "{} is over the limit of 16 GiB",
+                    file.display()
+                )));
+            }
+            Some(file) => value = std::fs::read(&file).at(&file)?,
+            None => _ = std::io::stdin().read_to_end(&mut value).at("standard input".as_ref())?,
+        }
+        let (store, bytes) = (context.options.open(&self.name.store)?, value.len() as u64);
+        // If the put fails, no new table is committed.
+        store.shared().all_or_poison(|| {
+            if store.shared().table(name).is_err() {
+                store.table(name, Raw)?;
+            }
+            context.registry.open(&store, name)?.put(&Key(&self.key, self.spelling.base64), value)
+        })?;
+        store.close()?;
+        context.output.summary(&json!({"bytes": bytes}), || format!("Stored {}.", size(bytes)))
+    }
+}
+
+/// Print the rows or values of some keys; one value goes to a file or pipe as it is
+#[derive(clap::Args)]
+#[command(after_help = "Example: emberkv get model.ember clicks 42 43 --json")]
+pub(super) struct Get {
+    #[command(flatten)]
+    name: TableName,
+    /// The keys
+    #[arg(required = true, value_name = "KEY", allow_negative_numbers = true)]
+    keys: Vec<OsString>,
+    /// Write to this file instead
+    #[arg(long, value_name = "FILE")]
+    to: Option<PathBuf>,
+    #[command(flatten)]
+    spelling: Spelling,
+}
+
+impl Get {
+    pub fn run(self, context: &Context) -> Result<()> {
+        let (store, mut out) =
+            (context.open(&self.name.store)?, Printer::new(context.output.json, self.to));
+        let found = context
+            .registry
+            .open(&store, &self.name.table)?
+            .get(&self.spelling.keys(&self.keys), &mut out)?;
+        out.finish().and_then(|()| store.close())?;
+        let missing = self.keys.iter().zip(found).filter(|(_, found)| !found);
+        let missing: Vec<_> =
+            missing.map(|(key, _)| key.to_string_lossy().escape_debug().to_string()).collect();
+        match missing.is_empty() {
+            true => Ok(()),
+            false => Err(Error::NotFound(format!(
+                "table `{}` has no key {}",
+                self.name.table,
+                missing.join(", ")
+            ))),
+        }
+    }
+}
+
+/// Print a table: values in order of key, and rows in no particular order
+#[derive(clap::Args)]
+#[command(after_help = "Example: emberkv scan model.ember clicks --limit 5")]
+pub(super) struct Scan {
+    #[command(flatten)]
+    name: TableName,
+    /// Only keys that start with this
+    #[arg(long, value_name = "P")]
+    prefix: Option<OsString>,
+    /// Stop after so many
+    #[arg(long, value_name = "N")]
+    limit: Option<usize>,
+    #[command(flatten)]
+    spelling: Spelling,
+}
+
+impl Scan {
+    pub fn run(self, context: &Context) -> Result<()> {
+        let (store, mut out) =
+            (context.open(&self.name.store)?, Printer::new(context.output.json, None));
+        let (prefix, limit) = (self.prefix.unwrap_or_default(), self.limit.unwrap_or(usize::MAX));
+        context.registry.open(&store, &self.name.table)?.scan(
+            &Key(&prefix, self.spelling.base64),
+            limit,
+            &mut out,
+        )?;
+        out.finish().and_then(|()| store.close())
+    }
+}
+
+/// Delete some keys
+#[derive(clap::Args)]
+#[command(after_help = "Example: emberkv delete model.ember clicks 42 43")]
+pub(super) struct Delete {
+    #[command(flatten)]
+    name: TableName,
+    /// The keys
+    #[arg(required = true, value_name = "KEY", allow_negative_numbers = true)]
+    keys: Vec<OsString>,
+    #[command(flatten)]
+    spelling: Spelling,
+}
+
+impl Delete {
+    pub fn run(self, context: &Context) -> Result<()> {
+        let store = context.open(&self.name.store)?;
+        let deleted = context
+            .registry
+            .open(&store, &self.name.table)?
+            .delete(&self.spelling.keys(&self.keys))?;
+        store.close()?;
+        let text = || {
+            format!("Deleted {} of {} keys.", count(deleted as u64), count(self.keys.len() as u64))
+        };
+        context.output.summary(&json!({"deleted": deleted}), text)
+    }
+}

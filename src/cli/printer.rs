@@ -1,0 +1,81 @@
+//! Prints rows and values, one to a line. No raw byte of a value reaches a terminal.
+
+use std::fs::File;
+use std::io::{self, BufWriter, IsTerminal, Write};
+use std::path::{Path, PathBuf};
+
+use emberkv_api::{AtPath, Field};
+
+use super::output::STDOUT;
+use crate::Result;
+use crate::keyed::jsonl;
+
+type Out = BufWriter<Box<dyn Write>>;
+
+pub(super) struct Printer {
+    json: bool,
+    to: Option<PathBuf>,
+    /// Opened on first use, so that a get which finds nothing leaves a file as it was.
+    out: Option<Out>,
+}
+
+impl Printer {
+    pub fn new(json: bool, to: Option<PathBuf>) -> Self {
+        Self { json, to, out: None }
+    }
+
+    pub fn takes_raw_bytes(&self) -> bool {
+        !self.json && (self.to.is_some() || !io::stdout().is_terminal())
+    }
+
+    pub fn with(&mut self, print: impl FnOnce(&mut Out) -> io::Result<()>) -> Result<()> {
+        let path = self.to.as_deref().unwrap_or(Path::new(STDOUT));
+        let out = match &mut self.out {
+            Some(out) => out,
+            none if self.to.is_some() => {
+                none.insert(BufWriter::new(Box::new(File::create(path).at(path)?)))
+            }
+            none => none.insert(BufWriter::with_capacity(64 << 10, Box::new(io::stdout()))),
+        };
+        print(out).at(path)
+    }
+
+    pub fn finish(mut self) -> Result<()> {
+        if self.out.is_some() { self.with(Write::flush) } else { Ok(()) }
+    }
+
+    /// As JSON, or as the key, a tab and the value, with what is not printable escaped.
+    pub fn value(&mut self, key: &[u8], value: &[u8]) -> Result<()> {
+        let escaped = |bytes: &[u8]| match jsonl::printable(bytes) {
+            Some(text) => text.replace('\\', r"\\").replace('\n', r"\n").replace('\t', r"\t"),
+            None => bytes.escape_ascii().to_string(),
+        };
+        match self.json {
+            true => self.with(|out| jsonl::write(out, key, value, None, None)),
+            false => self.with(|out| writeln!(out, "{}\t{}", escaped(key), escaped(value))),
+        }
+    }
+
+    /// In JSON the key is a string, because many readers would round a 64-bit number.
+    pub fn row(&mut self, key: u64, mut row: &[f32], fields: &[Field]) -> Result<()> {
+        let json = self.json;
+        self.with(|out| {
+            if json { write!(out, r#"{{"key":"{key}""#) } else { write!(out, "{key}") }?;
+            for &field in fields {
+                let (name, len) = match field {
+                    Field::Number(name) => (name, 1),
+                    Field::List(name, len) => (name, len),
+                };
+                let Some(values @ [first, ..]) = row.split_off(..len.min(row.len())) else {
+                    continue;
+                };
+                if json { write!(out, r#","{name}":"#) } else { write!(out, " {name}=") }?;
+                match field {
+                    Field::Number(_) => serde_json::to_writer(&mut *out, first)?,
+                    Field::List(..) => serde_json::to_writer(&mut *out, values)?,
+                }
+            }
+            out.write_all(if json { b"}\n" } else { b"\n" })
+        })
+    }
+}
