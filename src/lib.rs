@@ -6,7 +6,9 @@
 
 #[cfg(all(doctest, feature = "ctr"))]
 #[doc = include_str!("../README.md")]
-struct ReadmeExamples;
+#[doc = include_str!("../docs/accessors.md")]
+#[doc = include_str!("../docs/keyed.md")]
+struct ManualExamples;
 
 mod budget;
 #[cfg(feature = "cli")]

@@ -1,6 +1,8 @@
 //! Times emberkv beside its peers, on the same work, and checks that their answers agree.
 
+mod keyed;
 mod sides;
+mod stores;
 mod text;
 mod tiered;
 #[path = "../../common/workload.rs"]
@@ -16,6 +18,8 @@ enum Benchmark {
     Tiered(tiered::Options),
     /// Saving and loading Paddle's text, beside `printf` and `strtof`; also tags and changes.
     Text(text::Options),
+    /// Gets and puts on a keyed table, beside RocksDB, fjall, redb and sled.
+    Keyed,
 }
 
 fn main() {
@@ -23,6 +27,7 @@ fn main() {
     let scratch = Path::new(env!("CARGO_MANIFEST_DIR")).join("target");
     match Benchmark::parse() {
         Benchmark::Tiered(options) => tiered::run(&options, &scratch),
+        Benchmark::Keyed => keyed::run(&scratch),
         Benchmark::Text(options) => text::run(&options, &scratch),
     }
 }

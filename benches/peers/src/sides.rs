@@ -43,6 +43,13 @@ impl Side for Ember {
     }
 }
 
+/// `lru_rocksdb.cc`, and through it RocksDB.
+pub fn rocks_library() -> &'static Library {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/target/liblru_rocksdb.so");
+    // SAFETY: this is the library that `run` built. It is never unloaded, as it has threads.
+    Box::leak(Box::new(unsafe { Library::new(path) }.expect("start with ./run")))
+}
+
 /// `lru_rocksdb.cc`: a flat CLOCK map over RocksDB.
 pub struct Rocks {
     library: &'static Library,
@@ -52,9 +59,7 @@ pub struct Rocks {
 
 impl Rocks {
     pub fn open(dir: &Path, dim: usize, memory: usize) -> Self {
-        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/target/liblru_rocksdb.so");
-        // SAFETY: this is the library that `run` built. It is never unloaded, as it has threads.
-        let library = Box::leak(Box::new(unsafe { Library::new(path) }.expect("start with ./run")));
+        let library = rocks_library();
         let mut rocks = Self { library, peer: std::ptr::null_mut(), dim };
         let open: extern "C" fn(*const c_char, usize, usize) -> *mut c_void =
             rocks.symbol("peer_open");

@@ -100,13 +100,17 @@ impl Layout {
 /// Appends a line. Each value is the shortest text that reads back as the same `f32`.
 pub(super) fn print(key: u64, values: &[f32], line: &mut Vec<u8>) {
     line.extend_from_slice(itoa::Buffer::new().format(key).as_bytes());
-    let mut digits = zmij::Buffer::new();
-    for &value in values {
-        let digit = value as u8;
-        if digit < 10 && f32::from(digit).to_bits() == value.to_bits() {
-            line.extend_from_slice(&[b' ', b'0' + digit]);
-        } else {
-            let text = digits.format_finite(value);
+    // Copying digits straight after they were written would stall, so several are written first.
+    let mut buffers = [(); 16].map(|()| zmij::Buffer::new());
+    for values in values.chunks(buffers.len()) {
+        let mut texts = [""; 16];
+        for ((text, buffer), &value) in texts.iter_mut().zip(&mut buffers).zip(values) {
+            let digit = usize::from(value as u8);
+            let is_digit = digit < 10 && (digit as f32).to_bits() == value.to_bits();
+            *text =
+                if is_digit { &"0123456789"[digit..=digit] } else { buffer.format_finite(value) };
+        }
+        for text in &texts[..values.len()] {
             line.push(b' ');
             line.extend_from_slice(text.strip_suffix(".0").unwrap_or(text).as_bytes());
         }

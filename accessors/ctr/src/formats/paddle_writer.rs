@@ -58,14 +58,26 @@ impl<'a> PaddleWriter<'a> {
 
 impl Body for PaddleWriter<'_> {
     fn write(&self, rows: &Rows) -> Result<()> {
-        let (mut values, mut line) = (Vec::new(), Vec::new());
-        for (key, row) in rows.iter() {
-            self.kind.view(self.ctr, row, self.clock, &mut values);
-            self.layout.arrange(self.ctr, row, self.clock, &mut values)?;
-            line.clear();
-            line::print(key, &values, &mut line);
-            let shard = (key % u64::from(self.ctr.settings.shard_num)) as u32;
-            self.parts.append((shard / self.shards_per_part) as usize, &line)?;
+        let shards = u64::from(self.ctr.settings.shard_num);
+        let part_of = |key: u64| (key % shards) as u32 / self.shards_per_part;
+        let mut order: Vec<_> =
+            rows.iter().zip(0u32..).map(|((key, _), at)| (part_of(key), at)).collect();
+        order.sort_unstable_by_key(|&(part, _)| part);
+        // All lines are made before any part is touched, because taking a part's lock waits for
+        // the cache misses of the last append.
+        let (mut values, mut text, mut ends) =
+            (Vec::new(), Vec::with_capacity(3 * rows.bytes()), Vec::new());
+        for in_part in order.chunk_by(|a, b| a.0 == b.0) {
+            for (key, row) in in_part.iter().map(|&(_, at)| rows.get(at as usize)) {
+                self.kind.view(self.ctr, row, self.clock, &mut values);
+                self.layout.arrange(self.ctr, row, self.clock, &mut values)?;
+                line::print(key, &values, &mut text);
+            }
+            ends.push((in_part[0].0 as usize, text.len()));
+        }
+        let mut start = 0;
+        for (part, end) in ends {
+            self.parts.append(part, &text[std::mem::replace(&mut start, end)..end])?;
         }
         Ok(())
     }

@@ -33,6 +33,9 @@ impl Parts {
             self.write(path, &buffer)?;
             buffer.clear();
         }
+        if lines.len() > self.buffer_len {
+            return self.write(path, lines);
+        }
         if buffer.is_empty() {
             buffer.reserve_exact(self.buffer_len);
         }
@@ -42,7 +45,9 @@ impl Parts {
 
     /// Writes what is buffered. A part that got no line becomes an empty file.
     pub fn finish(&self) -> Result<()> {
-        self.parts.iter().try_for_each(|(path, buffer)| self.write(path, &buffer.lock()))
+        self.parts
+            .iter()
+            .try_for_each(|(path, buffer)| self.write(path, &std::mem::take(&mut *buffer.lock())))
     }
 
     /// A gzip file may hold any number of members, so each write is one.
