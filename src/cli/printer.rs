@@ -46,14 +46,22 @@ impl Printer {
 
     /// As JSON, or as the key, a tab and the value, with what is not printable escaped.
     pub fn value(&mut self, key: &[u8], value: &[u8]) -> Result<()> {
-        let escaped = |bytes: &[u8]| match jsonl::printable(bytes) {
-            Some(text) => text.replace('\\', r"\\").replace('\n', r"\n").replace('\t', r"\t"),
-            None => bytes.escape_ascii().to_string(),
-        };
-        match self.json {
-            true => self.with(|out| jsonl::write(out, key, value, None, None)),
-            false => self.with(|out| writeln!(out, "{}\t{}", escaped(key), escaped(value))),
+        if self.json {
+            return self.with(|out| jsonl::write(out, key, value, None, None));
         }
+        self.with(|out| {
+            for (bytes, end) in [(key, b"\t"), (value, b"\n")] {
+                let is_text = jsonl::printable(bytes).is_some();
+                for byte in bytes {
+                    match is_text && !b"\\\n\t".contains(byte) {
+                        true => out.write_all(&[*byte])?,
+                        false => write!(out, "{}", byte.escape_ascii())?,
+                    }
+                }
+                out.write_all(end)?;
+            }
+            Ok(())
+        })
     }
 
     /// In JSON the key is a string, because many readers would round a 64-bit number.

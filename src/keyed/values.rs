@@ -190,19 +190,24 @@ impl Values {
         let (budget, state) = (&self.files.budget, self.state.read());
         let (growth, unwritten) = (state.cache.growth(), state.unwritten);
         drop(state);
+        let is_small = || self.charge.bytes() < LEAST_MEMORY;
+        let is_short = budget.overdraft() > 0 || budget.free() <= growth && !is_small();
         if unwritten > MOST_UNWRITTEN {
             self.flush()?;
-        } else if budget.free() > growth
-            || self.charge.bytes() < LEAST_MEMORY && budget.overdraft() == 0
-        {
-            return Ok(false);
-        } else {
-            if self.charge.bytes() >= LEAST_MEMORY {
-                self.evict(budget.overdraft().min(self.charge.bytes() / 2))?;
+        }
+        if is_short {
+            // A batch may have been many times the budget.
+            let mut held = usize::MAX;
+            while !is_small() && self.charge.bytes() < held {
+                held = self.charge.bytes();
+                self.evict(budget.overdraft().min(held / 2))?;
+                if budget.overdraft() == 0 {
+                    break;
+                }
             }
             budget.rebalance(Some(&self.charge))?;
         }
-        Ok(true)
+        Ok(is_short || unwritten > MOST_UNWRITTEN)
     }
 
     fn evict(&self, bytes: usize) -> Result<()> {
@@ -251,6 +256,10 @@ impl Values {
 
     /// The table from `start` on, as it is now.
     pub fn snapshot(&self, start: Bound<&[u8]>) -> Result<Merge> {
+        // A scan holds on to its layers after a flush, when nothing pays for them.
+        if self.state.read().unwritten > self.files.budget.buffer_memory() {
+            self.flush()?;
+        }
         let flushing = self.flushing.lock();
         let (layers, runs) = (self.freeze()?.0, self.runs());
         drop(flushing);
@@ -340,7 +349,9 @@ impl Tenant for Values {
     }
 
     fn shed(&self, bytes: usize) -> Result<()> {
-        self.evict(bytes)?;
+        if self.charge.bytes() >= LEAST_MEMORY {
+            self.evict(bytes)?;
+        }
         // Row tables take their memory from the system, so the allocator must not sit on this.
         #[cfg(all(target_os = "linux", target_env = "gnu"))]
         if bytes >= 1 << 20 {

@@ -176,6 +176,11 @@ pub(crate) fn import_values<A: Accessor>(
     let (mut pile, mut pile_bytes, mut runs) = (Vec::new(), 0, Stack::default());
     let (now, mut imported) = (Now::new(), 0);
     jsonl::read(&file, |key, value, written| {
+        if let Some(time) = written.filter(|&time| time >= 1 << 48) {
+            return Err(Error::bad_input(format!(
+                "`written` is {time}, which is not milliseconds since 1970"
+            )));
+        }
         let value = value.into();
         accessor.validate(&value).map_err(|error| Item::blame(key, error))?;
         let item = Item::new(key, &value, written.map_or(now, Now), &store.files)?;

@@ -157,6 +157,10 @@ impl Owner {
             std::mem::forget(self.threads.try_lock().map(|mut threads| threads.split_off(0)));
             return Err(forked);
         }
+        // An owner that never stays long enough for a background merge must not pile up runs.
+        if !self.shared.read_only {
+            self.shared.all_tables().iter().for_each(|table| self.shared.catch_up(table));
+        }
         let mut threads = self.threads.lock();
         self.shared.close(|| threads.drain(..).for_each(|thread| drop(thread.join())))
     }

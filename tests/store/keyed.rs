@@ -189,3 +189,37 @@ fn the_command_line_puts_gets_scans_and_deletes() {
     assert_eq!(sandbox.json("compact store")["kept"], 2);
     assert_eq!(sandbox.json("stats store")["tables"].as_array().unwrap().len(), 1);
 }
+
+#[test]
+fn a_batch_many_times_the_budget_does_not_stay_in_memory() {
+    let sandbox = Sandbox::new();
+    let store = sandbox.open(SMALL).unwrap();
+    let table = store.table("t", Raw).unwrap();
+    let mut batch = table.batch().unwrap();
+    (0..100_000u32).for_each(|key| _ = batch.put(key.to_be_bytes(), &[7; 1000]).unwrap());
+    batch.apply().unwrap();
+    let stats = store.stats().unwrap();
+    assert!(stats.memory_used <= SMALL && stats.tables[0].rows == 100_000, "{stats:?}");
+}
+
+/// Reading a type's enums does not count depth, so these bytes once overflowed the stack.
+#[test]
+fn imports_refuse_endless_nesting_and_impossible_times() {
+    #[derive(serde::Serialize, serde::Deserialize)]
+    enum Chain {
+        N(Box<Chain>),
+    }
+    let sandbox = Sandbox::new();
+    let table = sandbox.open(SMALL).unwrap().table("t", Typed::<Chain>::default()).unwrap();
+    let import = |line: serde_json::Value| {
+        table.import_from(Import::new(sandbox.write("in.jsonl", line.to_string())))
+    };
+    assert_refused(
+        import(json!({"key": "a", "value_base64": "gaFO".repeat(1_000_000)})),
+        "depth limit",
+    );
+    assert_refused(
+        import(json!({"key": "a", "value": "", "written": 1u64 << 50})),
+        "not milliseconds",
+    );
+}

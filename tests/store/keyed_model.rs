@@ -164,7 +164,9 @@ fn write_until_killed(path: std::ffi::OsString) {
 
 #[test]
 fn a_commit_is_atomic_across_both_kinds() {
-    std::env::var_os("WRITE_UNTIL_KILLED").map(write_until_killed);
+    if let Some(path) = std::env::var_os("WRITE_UNTIL_KILLED") {
+        write_until_killed(path);
+    }
     let (sandbox, mut mark) = (Sandbox::new(), 0);
     for _ in 0..20 {
         let mut writer = std::process::Command::new(std::env::current_exe().unwrap());

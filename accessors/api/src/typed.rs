@@ -58,6 +58,12 @@ impl<T: Serialize + DeserializeOwned + 'static> Accessor for Typed<T> {
         read(&bytes)
     }
 
+    fn validate(&self, bytes: &Bytes) -> Result<()> {
+        // The reader counts depth through plain data, but not through a type's enums.
+        read::<serde::de::IgnoredAny>(bytes)?;
+        read::<T>(bytes).map(drop)
+    }
+
     fn shrinks(&self) -> bool {
         false
     }
