@@ -43,6 +43,7 @@ pub(super) trait AnyTable {
     /// Returns how many of the keys had a value.
     fn delete(&self, keys: &[Key<'_>]) -> Result<usize>;
     fn alter(&self, options: &Options) -> Result<()>;
+    fn check_save(&self, kind: &str) -> Result<()>;
     fn compact(&self, pass: Pass<'_, &str>) -> Result<Report>;
     fn import_from(&self, import: Import<'_>) -> Result<Imported>;
     fn export_to(&self, export: Export<'_>) -> Result<Exported>;
@@ -54,6 +55,10 @@ macro_rules! shared_calls {
     () => {
         fn alter(&self, options: &Options) -> Result<()> {
             self.alter(options)
+        }
+
+        fn check_save(&self, kind: &str) -> Result<()> {
+            A::Save::parse(kind).map(drop)
         }
 
         fn compact(&self, pass: Pass<'_, &str>) -> Result<Report> {

@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::Context;
 use super::args::{Day, Files};
 use super::output::{count, follow, grid, size};
-use crate::{Pass, Report, Result};
+use crate::{Error, Pass, Report, Result};
 
 /// Shrink and save tables, or just reclaim their space
 #[derive(clap::Args)]
@@ -59,6 +59,19 @@ impl Compact {
         };
         let tables: Vec<_> =
             names.iter().map(|name| context.registry.open(&store, name)).collect::<Result<_>>()?;
+        if self.save.is_none()
+            && (self.files.format.is_some()
+                || self.files.precision.is_some()
+                || self.files.servers != 1)
+        {
+            return Err(Error::bad_input("--format, --precision and --servers need a --save"));
+        }
+        // Each table is a pass of its own, so a save that one of them lacks must stop the first.
+        for ((name, table), kind) in names.iter().zip(&tables).zip(self.save.iter().cycle()) {
+            table
+                .check_save(kind)
+                .map_err(|cause| Error::bad_input(format!("table `{name}`: {cause}")))?;
+        }
         let mut summary =
             Summary { total: Report::default(), dry_run: self.dry_run, tables: Vec::new() };
         for (name, table) in names.iter().zip(tables) {

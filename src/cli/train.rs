@@ -1,5 +1,6 @@
 //! The command that trains the built-in click model.
 
+use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -10,7 +11,7 @@ use super::args::{Day, Settings, TableName};
 use super::output::{count, optional};
 use crate::store::check_name;
 use crate::train::{ColumnChoices, Logs, Trained, Training};
-use crate::{Ctr, Result};
+use crate::{Ctr, Error, Result};
 
 /// Train a factorisation machine on click logs; the same command resumes an interrupted run
 #[derive(clap::Args)]
@@ -22,7 +23,7 @@ pub(super) struct Train {
     #[command(flatten)]
     name: TableName,
     /// Logs with tabs or commas: plain, gzip or zstd, or - for standard input
-    #[arg(required = true, value_name = "LOG")]
+    #[arg(value_name = "LOG", default_value = "-")]
     logs: Vec<PathBuf>,
     /// Score this share of the examples, from the end, without training on them
     #[arg(long, value_name = "FRACTION", default_value_t = 0.0, allow_negative_numbers = true)]
@@ -60,6 +61,9 @@ impl Train {
         let how = Training { holdout: self.holdout, batch: self.batch, again: self.again };
         let accessor = Ctr::from_options(&self.settings.options()?)?;
         let options = context.options.clone().commit_every(self.commit_every);
+        if self.logs.iter().any(|log| log.as_os_str() == "-") && std::io::stdin().is_terminal() {
+            return Err(Error::bad_input("name a log, or pipe one in"));
+        }
         how.check()?;
         check_name("table", &self.name.table)?;
         options.check(&self.name.store)?;

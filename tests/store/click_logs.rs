@@ -87,7 +87,12 @@ fn a_bad_log_names_its_line_and_trains_nothing() {
     let sandbox = Sandbox::new();
     let good = click_log(500, 2, 1);
     sandbox.write("good", &good);
-    let cases: [(Vec<u8>, &str, &str); 10] = [
+    let cases: [(Vec<u8>, &str, &str); 11] = [
+        (
+            "1,\"a\nb\",c\n0,d,e\n0,d,e\n0,d,e\n".into(),
+            "",
+            "line 1: expected 3 columns, found 2; a quote is not closed",
+        ),
         (format!("{good}1\ta\n").into(), "", "bad, line 501: expected 3 columns, found 2"),
         (format!("1\ta\n{good}").into(), "", "bad, line 1: expected 3 columns, found 2"),
         (

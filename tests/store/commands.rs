@@ -66,6 +66,10 @@ fn compact_covers_every_table_and_saves_each_to_its_own_folder() {
     assert_eq!(read_parts(&sandbox.path("out/b/000")).len(), 3);
     assert_eq!(sandbox.json("stats store")["tables"][1]["day"], 20_822);
     assert_eq!(sandbox.run("compact store a --quiet"), "");
+    sandbox.fails("compact store --format parquet", 2, "need a --save");
+    sandbox.run("create store notes --accessor bytes");
+    sandbox.fails("compact store --save base --to mixed", 2, "table `notes`: unknown save `base`");
+    assert!(!sandbox.path("mixed").exists());
     sandbox.fails("compact store a --save bass --to out", 2, "did you mean `base`?");
 }
 

@@ -128,7 +128,13 @@ impl LogReader {
             }
             let (found, expected) = (self.splitter.len(), self.columns.kinds.len());
             if found != expected {
-                return Err(line.error(format!("expected {expected} columns, found {found}")));
+                let is_open = memchr::memchr_iter(b'"', line.text).count() % 2 == 1;
+                let hint = if is_open {
+                    "; a quote is not closed, and a cell cannot span lines"
+                } else {
+                    ""
+                };
+                return Err(line.error(format!("expected {expected} columns, found {found}{hint}")));
             }
             for (at, (cell, kind)) in self.splitter.cells().zip(&self.columns.kinds).enumerate() {
                 let refuse = |what: &str, flag: &str| {
