@@ -52,7 +52,7 @@ pub fn run(&Options { rows, dim }: &Options, scratch: &Path) {
         time(|| print_all(&shards, &path("theirs"))),
     ];
     let load = [
-        time(|| drop(copy.import_from(Import::new(path("theirs"))).unwrap())),
+        time(|| _ = copy.import_from(Import::new(path("theirs"))).unwrap()),
         time(|| loaded = scan_all(&path("theirs"))),
     ];
     assert_eq!(copy.len(), rows);
