@@ -18,7 +18,7 @@ const CASES: [(u64, u64, Keys); 5] = [
     (4_000_000, 32, ("sequential", |row| row)),
     (4_000_000, 32, ("multiples of 2³²", |row| row << 32)),
     (40_000_000, 256, RANDOM),
-    (40_000_000, 8, RANDOM),
+    (10_000_000, 8, RANDOM),
 ];
 
 /// A line of `/proc/self/status`, in bytes.

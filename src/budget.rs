@@ -99,16 +99,22 @@ impl Budget {
         bytes - (excess / 4).min(bytes / 8)
     }
 
-    /// What one save or import may hold in buffers. The fixed part comes out of the 48 MiB that
-    /// the process may use beyond its budget.
+    /// What one save or import may hold in buffers.
+    ///
+    /// The process may use 48 MiB beyond its budget, and sled takes 27 of them whatever it holds.
+    /// This and [`Self::lendable`] share the rest with the eighth that is set aside.
     pub fn buffer_memory(&self) -> usize {
-        self.total / 16 + (8 << 20)
+        self.total / 16 + (self.total / 2).min(8 << 20)
+    }
+
+    /// What may be out on loan at one time.
+    pub fn lendable(&self) -> usize {
+        self.total / 16 + (self.total / 2).min(18 << 20) + (2 << 20)
     }
 
     /// Lends memory for a large buffer, unless too many threads have one already.
     pub fn borrow(&self, bytes: usize) -> Option<Loan<'_>> {
-        let fits =
-            |lent: usize| Some(lent + bytes).filter(|&sum| sum <= self.total / 16 + (21 << 20));
+        let fits = |lent: usize| Some(lent + bytes).filter(|&sum| sum <= self.lendable());
         self.lent.fetch_update(Relaxed, Relaxed, fits).ok()?;
         Some(Loan(&self.lent, bytes))
     }

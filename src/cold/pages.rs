@@ -55,10 +55,12 @@ pub(super) fn for_each(
     mut visit: impl FnMut(&[Request], &[u8]) -> Result<()>,
 ) -> Result<()> {
     let mut reader = Reader { run, reads: 0, announced: false };
+    // One huge page of what can be borrowed is left for a writer.
+    let huge_pages = run.file.stored.files.budget.lendable() / HUGE_PAGE - 1;
+    let widest = ((huge_pages * HUGE_PAGE) as u64).min(LARGEST_WINDOW);
     while let Some((_, first)) = requests.first() {
         let window_start = first.offset - first.offset % HUGE_PAGE as u64;
-        let fitting =
-            requests.partition_point(|(_, page)| page.offset < window_start + LARGEST_WINDOW);
+        let fitting = requests.partition_point(|(_, page)| page.offset < window_start + widest);
         let window = reader.window(&requests[..fitting], window_start);
         let (mut left, later) = requests.split_at(fitting);
         while !left.is_empty() {

@@ -352,14 +352,9 @@ impl Tenant for Values {
         if self.charge.bytes() >= LEAST_MEMORY {
             self.evict(bytes)?;
         }
-        // Row tables take their memory from the system, so the allocator must not sit on this.
-        #[cfg(all(target_os = "linux", target_env = "gnu"))]
+        // Row tables take their memory from the system, not from the allocator.
         if bytes >= 1 << 20 {
-            #[allow(unsafe_code)]
-            // SAFETY: the call only hands free pages back.
-            unsafe {
-                libc::malloc_trim(0);
-            }
+            crate::region::release_freed_memory();
         }
         Ok(())
     }

@@ -12,6 +12,7 @@ use super::manifest::Manifest;
 use super::{Progress, advanced};
 use crate::cold::Stack;
 use crate::parallel;
+use crate::region::release_freed_memory;
 use crate::rows::SHARDS;
 use crate::store::Shared;
 use crate::table::{Core, Meta};
@@ -118,6 +119,7 @@ pub(crate) fn run<A: RowAccessor>(
         import.progress.inspect(|report| report(done, total));
         store.check_open()
     };
+    release_freed_memory();
     let read = parallel::map(threads, &shares, |share| {
         let mut ingest = Ingest::new(&store.files, &table.shape, table.salt, memory / threads);
         let (mut imported, mut skipped) = (0u64, 0);
@@ -134,6 +136,7 @@ pub(crate) fn run<A: RowAccessor>(
         Ok((ingest.finish()?, imported, skipped))
     })?;
     reader.finish()?;
+    release_freed_memory();
 
     let before = table.flush(store.threads)?;
     let deepest = (0..SHARDS)

@@ -39,7 +39,8 @@ pub(super) struct Ingest<'a> {
 
 impl<'a> Ingest<'a> {
     pub fn new(files: &'a Arc<Files>, shape: &'a Shape, salt: Salt, memory: usize) -> Self {
-        let pile_bytes = (memory / SHARDS).min(64 << 20);
+        // A growing buffer may have room for twice what it holds.
+        let pile_bytes = (memory / SHARDS * 2 / 3).min(64 << 20);
         Self { files, shape, salt, pile_bytes, piles: Default::default(), spare: Vec::new() }
     }
 

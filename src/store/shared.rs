@@ -21,10 +21,14 @@ use crate::parallel::Helpers;
 use crate::process::Process;
 use crate::table::{Core, Image, Meta};
 
+/// The budget whose spare eighth covers one more thread's buffers.
+const BUDGET_PER_THREAD: usize = 32 << 20;
+
 pub(crate) struct Shared {
     pub dir: PathBuf,
     pub budget: Arc<Budget>,
     pub files: Arc<Files>,
+    /// For a pass, import or flush, in which each thread has buffers of its own.
     pub threads: usize,
     pub helpers: Helpers,
     /// Shared by each batch. Whoever holds it exclusively sees every table between batches.
@@ -56,8 +60,8 @@ impl Shared {
         Ok(Arc::new(Self {
             dir,
             budget: Arc::clone(&files.budget),
+            threads: threads.min(2 + files.budget.total() / BUDGET_PER_THREAD),
             files,
-            threads,
             helpers: Helpers::new(threads)?,
             gate: RwLock::default(),
             tables: Mutex::new(tables),
