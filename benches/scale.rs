@@ -13,11 +13,12 @@ use workload::{BATCH, Skew, full_rows, pushes, scattered};
 const MIB: u64 = 1 << 20;
 type Keys = (&'static str, fn(u64) -> u64);
 const RANDOM: Keys = ("random", scattered);
-const CASES: [(u64, u64, Keys); 4] = [
+const CASES: [(u64, u64, Keys); 5] = [
     (4_000_000, 32, RANDOM),
     (4_000_000, 32, ("sequential", |row| row)),
     (4_000_000, 32, ("multiples of 2³²", |row| row << 32)),
     (40_000_000, 256, RANDOM),
+    (10_000_000, 8, RANDOM),
 ];
 
 /// A line of `/proc/self/status`, in bytes.
