@@ -149,3 +149,16 @@ impl Drop for StoredFile {
         }
     }
 }
+
+/// Has the disk start on a file that the next commit will probably have to sync.
+pub(crate) fn start_sync(file: &File) {
+    #[cfg(target_os = "linux")]
+    #[allow(unsafe_code)]
+    // SAFETY: the call takes no pointer, and the file is open.
+    unsafe {
+        let descriptor = std::os::fd::AsRawFd::as_raw_fd(file);
+        libc::sync_file_range(descriptor, 0, 0, libc::SYNC_FILE_RANGE_WRITE);
+    }
+    #[cfg(not(target_os = "linux"))]
+    let _ = file;
+}

@@ -109,19 +109,8 @@ impl RunFile {
         Error::corrupt(&self.stored.path, format!("the {part} at byte {offset} fails its check"))
     }
 
-    /// Has the disk start on a file that the next commit will probably have to sync.
     pub fn start_sync(&self) {
-        #[cfg(target_os = "linux")]
-        #[allow(unsafe_code)]
-        // SAFETY: the call takes no pointer, and the file is open.
-        unsafe {
-            libc::sync_file_range(
-                std::os::fd::AsRawFd::as_raw_fd(&self.handle),
-                0,
-                0,
-                libc::SYNC_FILE_RANGE_WRITE,
-            );
-        }
+        super::files::start_sync(&self.handle);
     }
 }
 

@@ -7,7 +7,7 @@ use bytemuck::{Pod, Zeroable};
 use emberkv_api::{AtPath, Error, Result};
 
 use crate::cold::envelope::{self, Magic};
-use crate::cold::files::{BLOB, Files, StoredFile, open_listed};
+use crate::cold::files::{BLOB, Files, StoredFile, open_listed, start_sync};
 
 const MAGIC: &Magic = b"emberBLB";
 
@@ -31,6 +31,7 @@ impl Blob {
         file.write_all(&envelope::header(MAGIC))
             .and_then(|()| file.write_all(value))
             .at(&stored.path)?;
+        start_sync(&file);
         let record =
             BlobRecord { id: stored.id, len: value.len() as u64, crc: crc32fast::hash(value) };
         Ok(Arc::new(Self { file: Arc::new(stored), record }))

@@ -1,7 +1,6 @@
 //! The public handle of a keyed table.
 
-use std::borrow::Borrow;
-use std::marker::PhantomData;
+use std::borrow::{Borrow, Cow};
 use std::ops::{Bound, RangeBounds};
 use std::sync::Arc;
 
@@ -23,7 +22,8 @@ pub struct Table<A> {
     store: Store,
     core: Arc<Core>,
     values: Arc<Values>,
-    accessor: PhantomData<fn() -> A>,
+    /// The accessor, for as long as the table's options have this revision.
+    known: (Arc<A>, u64),
 }
 
 impl<A> Clone for Table<A> {
@@ -32,7 +32,7 @@ impl<A> Clone for Table<A> {
             store: self.store.clone(),
             core: Arc::clone(&self.core),
             values: Arc::clone(&self.values),
-            accessor: PhantomData,
+            known: self.known.clone(),
         }
     }
 }
@@ -46,12 +46,13 @@ impl<A> std::fmt::Debug for Table<A> {
 impl<A: Accessor> Table<A> {
     pub(crate) fn new(store: &Store, core: Arc<Core>) -> Result<Self> {
         let values = core.values.clone().ok_or_else(|| core.wrong_kind())?;
-        Ok(Self { store: store.clone(), core, values, accessor: PhantomData })
+        let known = core.accessor_and_revision()?;
+        Ok(Self { store: store.clone(), core, values, known })
     }
 
     /// The value of `key`.
     pub fn get(&self, key: impl AsRef<[u8]>) -> Result<Option<A::Value>> {
-        let (accessor, key) = (self.accessor()?, key.as_ref());
+        let (accessor, key) = (self.in_force()?, key.as_ref());
         let decode = |bytes| accessor.decode(bytes).map_err(|error| Item::blame(key, error));
         self.get_bytes(&accessor, key)?.map(decode).transpose()
     }
@@ -74,7 +75,7 @@ impl<A: Accessor> Table<A> {
 
     /// Sets the value of `key`.
     pub fn put(&self, key: impl AsRef<[u8]>, value: &A::Input) -> Result<()> {
-        let item = self.item(&*self.accessor()?, key.as_ref(), value)?;
+        let item = self.item(&*self.in_force()?, key.as_ref(), value)?;
         self.write(|| Ok([item]))
     }
 
@@ -216,6 +217,15 @@ impl<A: Accessor> Table<A> {
     pub fn accessor(&self) -> Result<Arc<A>> {
         self.check()?;
         self.core.settings.lock().accessor(&self.core.name)
+    }
+
+    /// The same, without a lock unless the table has been altered since this handle was made.
+    #[inline]
+    fn in_force(&self) -> Result<Cow<'_, Arc<A>>> {
+        if self.core.revision() != self.known.1 {
+            return self.accessor().map(Cow::Owned);
+        }
+        self.check().map(|()| Cow::Borrowed(&self.known.0))
     }
 
     fn shared(&self) -> &Shared {

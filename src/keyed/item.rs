@@ -33,6 +33,28 @@ pub(crate) struct Item {
     pub blob: Option<Arc<Blob>>,
 }
 
+/// `key` and then `value`. A short pair lies beside its reference count, which spares an
+/// allocation for each put and a cache miss for each get.
+pub(super) fn joined(key: &[u8], value: &[u8]) -> Bytes {
+    fn within<const ROOM: usize>(key: &[u8], value: &[u8]) -> Bytes {
+        let mut room = [0; ROOM];
+        room[..key.len()].copy_from_slice(key);
+        room[key.len()..][..value.len()].copy_from_slice(value);
+        let mut bytes = Bytes::from_owner(room);
+        bytes.truncate(key.len() + value.len());
+        bytes
+    }
+    match key.len() + value.len() {
+        ..=32 => within::<32>(key, value),
+        33..=64 => within::<64>(key, value),
+        65..=96 => within::<96>(key, value),
+        97..=128 => within::<128>(key, value),
+        129..=160 => within::<160>(key, value),
+        161..=192 => within::<192>(key, value),
+        _ => [key, value].concat().into(),
+    }
+}
+
 impl Item {
     /// A value that would take up much of the budget goes straight to a blob, without a copy.
     pub fn new(key: &[u8], value: &[u8], now: Now, files: &Arc<Files>) -> Result<Self> {
@@ -51,7 +73,7 @@ impl Item {
         let blob = (value.len() > files.budget.largest_hot_value())
             .then(|| Blob::write(value, files))
             .transpose()?;
-        let bytes = [key, if blob.is_some() { &[] } else { value }].concat().into();
+        let bytes = joined(key, if blob.is_some() { &[] } else { value });
         Ok(Self { bytes, key_len: key.len() as u16, is_tombstone: false, written: now.0, blob })
     }
 

@@ -13,7 +13,7 @@ use bytes::{Buf, Bytes};
 use emberkv_api::{Error, Result};
 
 use super::blob::{Blob, BlobRecord};
-use super::item::Item;
+use super::item::{Item, joined};
 use crate::budget::Charge;
 use crate::cold::envelope::Magic;
 use crate::cold::files::{Files, StoredFile};
@@ -269,7 +269,7 @@ impl ValueRun {
         while !rest.is_empty() {
             let (found, len) = key_and_len(rest).ok_or_else(|| self.malformed())?;
             if found == key {
-                return Ok(Some(self.item(rest, |range| rest[range].to_vec().into())?.0));
+                return Ok(Some(self.item(rest, |range| joined(&rest[range], &[]))?.0));
             }
             rest = &rest[len..];
         }

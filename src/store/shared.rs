@@ -147,9 +147,7 @@ impl Shared {
         let _writers = table.writers.write();
         self.exclusively(|| {
             table.check()?;
-            let mut settings = table.settings.lock();
-            settings.accessor = None;
-            change(&mut settings.meta)
+            table.revise(change)
         })
     }
 

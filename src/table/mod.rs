@@ -7,10 +7,10 @@ mod options;
 
 use std::any::Any;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use emberkv_api::{Error, Result};
+use emberkv_api::{Configured, Error, Result};
 use parking_lot::{Mutex, RwLock};
 
 pub(crate) use image::{Cold, Image, ImageRecord, Meta};
@@ -33,6 +33,8 @@ pub(crate) struct Core {
     /// A save that is about to be published, and the table as it will then be.
     pub intent: Mutex<Option<(Intent, Image)>>,
     dropped: AtomicBool,
+    /// Rises, under the lock of `settings`, whenever the options may have changed.
+    revision: AtomicU64,
 }
 
 /// Runs that are merged in the background.
@@ -66,11 +68,30 @@ impl Core {
             writers: RwLock::new(()),
             intent: Mutex::new(None),
             dropped: AtomicBool::new(false),
+            revision: AtomicU64::new(0),
         })
     }
 
     pub fn meta(&self) -> Meta {
         self.settings.lock().meta.clone()
+    }
+
+    #[inline]
+    pub fn revision(&self) -> u64 {
+        self.revision.load(SeqCst)
+    }
+
+    pub fn accessor_and_revision<A: Configured>(&self) -> Result<(Arc<A>, u64)> {
+        let mut settings = self.settings.lock();
+        Ok((settings.accessor(&self.name)?, self.revision()))
+    }
+
+    /// Changes the table's description, and has its accessor built anew.
+    pub fn revise<T>(&self, change: impl FnOnce(&mut Meta) -> T) -> T {
+        let mut settings = self.settings.lock();
+        settings.accessor = None;
+        self.revision.fetch_add(1, SeqCst);
+        change(&mut settings.meta)
     }
 
     pub fn rows(&self) -> u64 {
@@ -123,7 +144,7 @@ impl Core {
 
     /// Makes a row table hold `image` and nothing else.
     pub fn restore(&self, Image { meta, shards, .. }: Image) {
-        *self.settings.lock() = Settings { meta, accessor: None };
+        self.revise(|old| *old = meta);
         self.shards.iter().zip(shards).for_each(|(shard, cold)| shard.reset(cold));
     }
 

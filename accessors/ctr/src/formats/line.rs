@@ -119,8 +119,8 @@ pub(super) fn print(key: u64, values: &[f32], line: &mut Vec<u8>) {
 }
 
 pub(super) fn parse_key(text: &[u8]) -> Result<u64, String> {
-    let key = str::from_utf8(text).ok().and_then(|text| text.parse().ok());
-    key.ok_or_else(|| format!("the key {} is not an unsigned 64-bit integer", quoted(text)))
+    let key = lexical_core::parse(text);
+    key.map_err(|_| format!("the key {} is not an unsigned 64-bit integer", quoted(text)))
 }
 
 /// Returns the key of a line, and sets `values` to the rest.
@@ -129,10 +129,18 @@ pub(super) fn parse(line: &[u8], values: &mut Vec<f32>) -> Result<u64, String> {
         &text[..text.iter().position(u8::is_ascii_whitespace).unwrap_or(text.len())]
     }
     let line = line.trim_ascii();
-    let (key, mut rest) = line.split_at(word(line).len());
-    let key = parse_key(key)?;
+    let (key, mut rest) = match lexical_core::parse_partial(line) {
+        Ok((key, len @ 1..)) if line.get(len) == Some(&b' ') => (key, &line[len..]),
+        _ => (parse_key(word(line))?, &line[word(line).len()..]),
+    };
     values.clear();
     while !rest.is_empty() {
+        // Ages and counts are mostly one digit.
+        if let [b' ', digit @ b'0'..=b'9', b' ', ..] = rest {
+            values.push(f32::from(digit - b'0'));
+            rest = &rest[2..];
+            continue;
+        }
         rest = rest.trim_ascii_start();
         match fast_float2::parse_partial::<f32, _>(rest) {
             Ok((value, len)) if rest.get(len).is_none_or(u8::is_ascii_whitespace) => {
