@@ -35,8 +35,8 @@ pub use emberkv_api::{Accessor, Bytes, Error, Options, Raw, Result, RowAccessor,
 #[cfg(feature = "ctr")]
 pub use emberkv_ctr as ctr;
 #[cfg(feature = "ctr")]
-pub use emberkv_ctr::Ctr;
+pub use emberkv_ctr::{Ctr, Embedding, embedding};
 pub use keyed::{Batch, Scan, Table};
 pub use pass::{Export, Exported, Import, Imported, Pass, Report};
-pub use rows::{RowScan, RowTable};
+pub use rows::{PushOptions, RowScan, RowTable};
 pub use store::{Stats, Store, StoreOptions, TableStats};

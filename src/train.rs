@@ -80,12 +80,12 @@ pub struct Logs {
 
 impl Logs {
     /// Reads the logs through. `-` is standard input; it and any pipe are copied to an unnamed
-    /// file in `scratch`. `progress` hears how many examples have been checked.
+    /// file in `scratch`. `progress` hears how many examples have been checked, and can stop it.
     pub fn check(
         paths: &[PathBuf],
         choices: &ColumnChoices,
         scratch: &Path,
-        progress: &dyn Fn(u64),
+        progress: &dyn Fn(u64) -> Result<()>,
     ) -> Result<Self> {
         let (fields, features) = Default::default();
         let mut all = Self {
@@ -117,7 +117,7 @@ impl Logs {
                 examples.clear();
                 (log.examples, total) = (log.examples + 1, total + 1);
                 if total.is_multiple_of(4096) {
-                    progress(total);
+                    progress(total)?;
                 }
             }
             all.logs.push(log);
@@ -137,12 +137,12 @@ impl Logs {
     }
 
     /// Trains `table`, from where it stopped if its last run was this one. `progress` hears how
-    /// many examples are done.
+    /// many examples are done, and can stop it.
     pub fn train(
         &self,
         table: &RowTable<Ctr>,
         how: &Training,
-        progress: &dyn Fn(u64),
+        progress: &dyn Fn(u64) -> Result<()>,
     ) -> Result<Trained> {
         how.check()?;
         let total = self.examples();
@@ -185,7 +185,7 @@ impl Logs {
                     }
                 }
                 examples.clear();
-                progress(done);
+                progress(done)?;
             }
         }
         let (auc, log_loss) = (metrics.auc(), metrics.log_loss());

@@ -9,7 +9,7 @@ use emberkv_api::AtPath;
 use serde::Serialize;
 
 use super::Context;
-use super::output::{count, grid, optional, size};
+use super::output::{advance, count, grid, optional, size};
 use crate::ctr::Save;
 use crate::train::{ColumnChoices, Logs, Trained, Training};
 use crate::{Ctr, Error, Pass, Report, Result, RowTable};
@@ -69,7 +69,7 @@ impl Demo {
             .progress("Training".to_owned(), Some(u64::from(DAYS) * EXAMPLES_PER_DAY as u64));
         let days = (1..=DAYS).map(|day| {
             let before = bar.position();
-            live_a_day(&table, day, dir, &|done| bar.set_position(before + done))
+            live_a_day(&table, day, dir, &|done| advance(&bar)(before + done))
         });
         let days: Vec<_> = days.collect::<Result<_>>()?;
         drop(bar);
@@ -86,11 +86,16 @@ impl Demo {
     }
 }
 
-fn live_a_day(table: &RowTable<Ctr>, day: u32, dir: &Path, progress: &dyn Fn(u64)) -> Result<Day> {
+fn live_a_day(
+    table: &RowTable<Ctr>,
+    day: u32,
+    dir: &Path,
+    progress: &dyn Fn(u64) -> Result<()>,
+) -> Result<Day> {
     let log = dir.join(format!("day{day}.tsv"));
     write_log(&log, day).at(&log)?;
     table.set_day(day)?;
-    let logs = Logs::check(&[log], &ColumnChoices::default(), dir, &|_| {})?;
+    let logs = Logs::check(&[log], &ColumnChoices::default(), dir, &|_| Ok(()))?;
     let train = logs.train(table, &Training { batch: 256, ..Training::default() }, progress)?;
     let kind = if day == 1 { Save::Base } else { Save::Delta };
     let compact = table.compact(Pass::new().shrink().save(kind, dir.join("saves/{n}")))?;

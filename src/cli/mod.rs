@@ -16,6 +16,7 @@ mod tags;
 mod train;
 mod transfer;
 
+use std::ffi::OsString;
 use std::io::ErrorKind;
 use std::path::Path;
 use std::process::ExitCode;
@@ -43,7 +44,12 @@ impl Context {
 /// Runs the command that the process was started with, and returns its exit status: 0 done,
 /// 1 failed or not found, 2 bad input, 3 damage found.
 pub fn run(registry: Registry) -> ExitCode {
-    let Arguments { command, common } = Arguments::parse();
+    run_with(registry, std::env::args_os()).into()
+}
+
+/// The same for `arguments`, of which the first is the program's name.
+pub fn run_with(registry: Registry, arguments: impl IntoIterator<Item = OsString>) -> u8 {
+    let Arguments { command, common } = Arguments::parse_from(arguments);
     let output = Output::new(common.json, common.quiet);
     let context = Context { registry, options: common.store_options(), output };
     let outcome = match command {
@@ -66,18 +72,16 @@ pub fn run(registry: Registry) -> ExitCode {
         Command::Stats(stats) => stats.run(&context),
     };
     match outcome {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(()) => 0,
         // The reader of our output has seen enough.
-        Err(Error::Io { source, .. }) if source.kind() == ErrorKind::BrokenPipe => {
-            ExitCode::SUCCESS
-        }
+        Err(Error::Io { source, .. }) if source.kind() == ErrorKind::BrokenPipe => 0,
         Err(error) => {
             eprintln!("error: {error}");
-            ExitCode::from(match error {
+            match error {
                 Error::BadInput(_) => 2,
                 Error::Corrupt { .. } => 3,
                 _ => 1,
-            })
+            }
         }
     }
 }

@@ -55,6 +55,15 @@ pub(super) fn follow(bar: &ProgressBar) -> impl Fn(u64, u64) + Sync {
     }
 }
 
+/// Moves `bar` as a job reports its work done.
+#[cfg(feature = "ctr")]
+pub(super) fn advance(bar: &ProgressBar) -> impl Fn(u64) -> Result<()> {
+    |done| {
+        bar.set_position(done);
+        Ok(())
+    }
+}
+
 /// A table with names in the first column and figures in the rest.
 pub(super) fn grid<const N: usize>(
     header: [&str; N],

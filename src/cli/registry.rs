@@ -23,7 +23,8 @@ impl Registry {
     pub fn builtin() -> Self {
         let registry = Self::default().with_accessor::<Raw>().with_accessor::<Typed<rmpv::Value>>();
         #[cfg(feature = "ctr")]
-        let registry = registry.with_row_accessor::<crate::Ctr>();
+        let registry =
+            registry.with_row_accessor::<crate::Ctr>().with_row_accessor::<crate::Embedding>();
         registry
     }
 

@@ -16,7 +16,7 @@ use crate::{Error, Options, Result, Store};
 pub(super) struct Create {
     #[command(flatten)]
     name: TableName,
-    /// What the table holds, such as ctr or bytes
+    /// What the table holds, such as ctr, embedding or bytes
     #[arg(long, value_name = "NAME")]
     accessor: String,
     #[command(flatten)]

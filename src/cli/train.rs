@@ -8,7 +8,7 @@ use emberkv_api::{AtPath, Configured};
 
 use super::Context;
 use super::args::{Day, Settings, TableName};
-use super::output::{count, optional};
+use super::output::{advance, count, optional};
 use crate::store::check_name;
 use crate::train::{ColumnChoices, Logs, Trained, Training};
 use crate::{Ctr, Error, Result};
@@ -73,7 +73,7 @@ impl Train {
         let path = std::path::absolute(&self.name.store).at(&self.name.store)?;
         let scratch = path.ancestors().find(|dir| dir.is_dir()).unwrap_or(&path);
         let bar = context.output.progress("Checking examples:".to_owned(), None);
-        let logs = Logs::check(&self.logs, &columns, scratch, &|done| bar.set_position(done))?;
+        let logs = Logs::check(&self.logs, &columns, scratch, &advance(&bar))?;
         drop(bar);
 
         let store = options.open(&self.name.store)?;
@@ -82,7 +82,7 @@ impl Train {
                 if self.day.force { table.force_day(day) } else { table.set_day(day) }?;
             }
             let bar = context.output.progress("Training".to_owned(), Some(logs.examples()));
-            logs.train(&table, &how, &|done| bar.set_position(done))
+            logs.train(&table, &how, &advance(&bar))
         });
         // A run that is refused leaves the table's options and day as they were.
         let trained = store.shared().all_or_poison(|| trained)?;

@@ -103,8 +103,17 @@ impl<A: Accessor> Table<A> {
         key: impl AsRef<[u8]>,
         change: impl FnOnce(Option<A::Value>) -> Option<V>,
     ) -> Result<()> {
+        self.try_update(key, |value| Ok(change(value)))
+    }
+
+    /// The same, but if `change` fails the value stays as it was.
+    pub fn try_update<V: Borrow<A::Input>>(
+        &self,
+        key: impl AsRef<[u8]>,
+        change: impl FnOnce(Option<A::Value>) -> Result<Option<V>>,
+    ) -> Result<()> {
         let (accessor, key) = (self.accessor()?, key.as_ref());
-        self.write(|| match change(self.get(key)?) {
+        self.write(|| match change(self.get(key)?)? {
             Some(value) => Ok([self.item(&accessor, key, value.borrow())?]),
             None => Ok([self.tombstone(key)?]),
         })

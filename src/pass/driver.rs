@@ -10,7 +10,7 @@ use emberkv_api::{
 
 use super::manifest::{Id, Manifest};
 use super::staging::{Staging, Target};
-use super::{Pass, Progress, Report};
+use super::{Pass, Report, Watch};
 use crate::store::Shared;
 use crate::table::{Core, Image, Meta};
 
@@ -59,17 +59,16 @@ impl Output {
     }
 }
 
-/// Counts the records read of `image` for `progress`, and fails once the store is closed.
+/// Counts the records read of `image` for `watch`.
 pub(super) fn ticker<'a>(
     store: &'a Shared,
     image: &Image,
-    progress: Option<&'a Progress<'a>>,
+    watch: Watch<'a>,
 ) -> impl Fn(u64) -> Result<()> + Sync + use<'a> {
     let (done, total) = (AtomicU64::new(0), image.records());
     move |records| {
         let done = done.fetch_add(records, Relaxed) + records;
-        progress.inspect(|report| report(done.min(total), total));
-        store.check_open()
+        watch.report(store, done.min(total), total)
     }
 }
 
@@ -116,7 +115,7 @@ pub(super) fn drive<A: Configured, S: SaveKind, I: FnOnce(Image)>(
     let target = target.transpose()?;
     let staging = target.as_ref().filter(|_| !pass.dry_run).map(Staging::begin).transpose()?;
 
-    let tick = ticker(store, &before, pass.progress);
+    let tick = ticker(store, &before, pass.watch);
     let Swept { image: mut after, report, format, install } =
         sweep(&accessor, before, staging.as_ref(), &tick)?;
     let report = Report {

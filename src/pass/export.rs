@@ -1,11 +1,12 @@
 //! Exports and surveys: passes that change nothing, so that writers need not wait for them.
 
 use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
 
 use emberkv_api::{Error, Result, RowAccessor, SaveKind, Scan, Survey};
 use serde::Serialize;
 
-use super::Progress;
+use super::Watch;
 use super::driver::{Output, ticker};
 use super::manifest::Manifest;
 use super::staging::{Staging, Target};
@@ -19,7 +20,7 @@ use crate::table::Core;
 pub struct Export<'a> {
     pub(super) path: PathBuf,
     pub(super) output: Output,
-    pub(super) progress: Option<&'a Progress<'a>>,
+    pub(super) watch: Watch<'a>,
 }
 
 impl<'a> Export<'a> {
@@ -27,7 +28,7 @@ impl<'a> Export<'a> {
     ///
     /// Whatever is there already must be an earlier export or save of the same table.
     pub fn new(path: impl Into<PathBuf>) -> Self {
-        Self { path: path.into(), output: Output::default(), progress: None }
+        Self { path: path.into(), output: Output::default(), watch: Watch::default() }
     }
 
     /// Names the format.
@@ -49,8 +50,16 @@ impl<'a> Export<'a> {
     }
 
     /// Calls `report` now and then, from any thread, with the work done and the work in all.
-    pub fn progress(self, report: &'a (dyn Fn(u64, u64) + Sync)) -> Self {
-        Self { progress: Some(report), ..self }
+    pub fn progress(mut self, report: &'a (dyn Fn(u64, u64) + Sync)) -> Self {
+        self.watch.progress = Some(report);
+        self
+    }
+
+    /// Gives up with [`Error::Cancelled`](crate::Error::Cancelled) soon after `flag` is set, unless it
+    /// is all but done.
+    pub fn cancel_on(mut self, flag: &'a AtomicBool) -> Self {
+        self.watch.cancel = Some(flag);
+        self
     }
 }
 
@@ -76,7 +85,7 @@ pub(crate) fn run<A: RowAccessor>(
     let target = Target::new(&export.path, kind.role(), &image.meta, &store.dir, Some(&origin))?;
     let staging = Staging::begin(&target)?;
     let writer = export.output.writer(&*accessor, &kind, &staging, &image.meta, store)?;
-    let tick = ticker(store, &image, export.progress);
+    let tick = ticker(store, &image, export.watch);
     let mut sweep = Sweep::reading(&*accessor, table, image.meta.clock, &tick);
     (sweep.save, sweep.writer) = (Some(kind.clone()), Some(&*writer));
     let saved = parallel::map(store.threads, &image.shards, |cold| Ok(sweep.shard(cold)?.saved))?;
@@ -86,9 +95,13 @@ pub(crate) fn run<A: RowAccessor>(
     Ok(Exported { exported, to: target.named.clone() })
 }
 
-pub(crate) fn survey<A: RowAccessor>(store: &Shared, table: &Core) -> Result<Survey> {
+pub(crate) fn survey<A: RowAccessor>(
+    store: &Shared,
+    table: &Core,
+    watch: Watch<'_>,
+) -> Result<Survey> {
     let (accessor, image) = store.snapshot::<A>(table)?;
-    let tick = ticker(store, &image, None);
+    let tick = ticker(store, &image, watch);
     let sweep = Sweep::reading(&*accessor, table, image.meta.clock, &tick);
     accessor.survey(&Scan::new(image.meta.clock, &|visit| sweep.survivors(&image.shards, visit)))
 }

@@ -1,15 +1,15 @@
 //! The steps of an import, from checking its manifest to committing its rows.
 
 use std::path::{Path, PathBuf};
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use emberkv_api::{AtPath, Error, ImportSource, Result, Role, RowAccessor};
 use serde::Serialize;
 
 use super::ingest::{Ingest, lay_over};
 use super::manifest::Manifest;
-use super::{Progress, advanced};
+use super::{Watch, advanced};
 use crate::cold::Stack;
 use crate::parallel;
 use crate::region::release_freed_memory;
@@ -32,14 +32,20 @@ pub struct Import<'a> {
     pub(super) format: Option<String>,
     day: Option<(u32, bool)>,
     skip_non_finite: bool,
-    progress: Option<&'a Progress<'a>>,
+    pub(super) watch: Watch<'a>,
 }
 
 impl<'a> Import<'a> {
     /// An import of a file or directory, in the format that its manifest or extension gives, or
     /// else the accessor's usual one.
     pub fn new(path: impl Into<PathBuf>) -> Self {
-        Self { path: path.into(), format: None, day: None, skip_non_finite: false, progress: None }
+        Self {
+            path: path.into(),
+            format: None,
+            day: None,
+            skip_non_finite: false,
+            watch: Watch::default(),
+        }
     }
 
     /// Names the format.
@@ -63,8 +69,16 @@ impl<'a> Import<'a> {
     }
 
     /// Calls `report` now and then, from any thread, with the work done and the work in all.
-    pub fn progress(self, report: &'a (dyn Fn(u64, u64) + Sync)) -> Self {
-        Self { progress: Some(report), ..self }
+    pub fn progress(mut self, report: &'a (dyn Fn(u64, u64) + Sync)) -> Self {
+        self.watch.progress = Some(report);
+        self
+    }
+
+    /// Gives up with [`Error::Cancelled`](crate::Error::Cancelled) soon after `flag` is set, unless it
+    /// is all but done.
+    pub fn cancel_on(mut self, flag: &'a AtomicBool) -> Self {
+        self.watch.cancel = Some(flag);
+        self
     }
 }
 
@@ -96,7 +110,7 @@ pub(crate) fn run<A: RowAccessor>(
     let saved = Manifest::find(&import.path)?;
     if let Some((dir, manifest)) = &saved {
         accept(&*accessor, &mut meta, table.rows(), &import, dir, manifest)?;
-        manifest.verify(dir, store.threads)?;
+        manifest.verify(dir, store, import.watch)?;
     }
     if let Some((day, force)) = import.day {
         meta.clock = advanced(accessor.longest_day_step(), meta.clock, day, force)?;
@@ -116,8 +130,7 @@ pub(crate) fn run<A: RowAccessor>(
     let (done, total) = (AtomicU64::new(0), 5 * parts as u64 * SHARDS as u64);
     let tick = |work: usize| {
         let done = done.fetch_add(work as u64, Relaxed) + work as u64;
-        import.progress.inspect(|report| report(done, total));
-        store.check_open()
+        import.watch.report(store, done, total)
     };
     release_freed_memory();
     let read = parallel::map(threads, &shares, |share| {
@@ -158,6 +171,7 @@ pub(crate) fn run<A: RowAccessor>(
     };
     drop((read, before));
     store.exclusively(|| {
+        meta.restamp();
         table.settings.lock().meta = meta;
         table.shards.iter().zip(laid).for_each(|(shard, (cold, _))| shard.reset(cold));
         Ok(())
@@ -186,6 +200,8 @@ fn accept<A: RowAccessor>(
     let source = String::from(save.table_id);
     let known = meta.imported.get(&source).copied();
     meta.imported.insert(source, save.follow_on(known.unwrap_or_default()).map_err(refuse)?);
+
+    meta.batches = meta.batches.max(save.batches);
 
     // A restore takes the source's day back. Its next `changes` save holds every row.
     let starts_afresh = save.role == Role::Changes && save.follows.is_none();

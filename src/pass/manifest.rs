@@ -8,7 +8,9 @@ use std::path::{Path, PathBuf};
 use emberkv_api::{AtPath, Clock, Error, Options, Result, Role, SaveKind};
 use serde::{Deserialize, Serialize};
 
+use super::Watch;
 use crate::parallel;
+use crate::store::Shared;
 use crate::table::{Core, Meta};
 
 pub(super) const MANIFEST: &str = "manifest.json";
@@ -55,6 +57,8 @@ pub(super) struct Manifest {
     #[serde(flatten)]
     pub clock: Clock,
     pub mark: Option<u64>,
+    /// The batches that the table had taken, which is Adam's step.
+    pub batches: u64,
     pub rows: u64,
     pub options: Options,
     /// By path within the save.
@@ -119,8 +123,9 @@ impl Manifest {
     }
 
     /// Fails unless each file in `dir` is as it was saved.
-    pub fn verify(&self, dir: &Path, threads: usize) -> Result<()> {
+    pub fn verify(&self, dir: &Path, store: &Shared, watch: Watch<'_>) -> Result<()> {
         let check = |&(file, saved): &(&PathBuf, &Digest)| {
+            watch.carry_on(store)?;
             let path = dir.join(file);
             let cause = match path.is_file().then(|| Digest::of(&path)).transpose()? {
                 Some(found) if found == *saved => return Ok(()),
@@ -137,7 +142,7 @@ impl Manifest {
                 path.display()
             )))
         };
-        parallel::map(threads, &Vec::from_iter(&self.files), check).map(drop)
+        parallel::map(store.threads, &Vec::from_iter(&self.files), check).map(drop)
     }
 
     /// Where a table at `from` is after importing this save, or why it must not.
@@ -192,6 +197,7 @@ impl Manifest {
             after_changes: meta.last_changes.map(Id),
             clock: meta.clock,
             mark: meta.mark,
+            batches: meta.batches,
             rows,
             options: meta.options.clone(),
             files: BTreeMap::new(),

@@ -10,8 +10,10 @@ mod rows;
 mod staging;
 mod sweep;
 mod values;
+mod watch;
 
 use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
 
 use driver::Output;
 pub(crate) use driver::advanced;
@@ -26,9 +28,7 @@ pub(crate) use rows::over_rows;
 use serde::Serialize;
 pub(crate) use staging::Intent;
 pub(crate) use values::{export_values, import_values, over_values};
-
-/// Told, from any thread, how many records a job has read and how many there are.
-pub(crate) type Progress<'a> = dyn Fn(u64, u64) + Sync + 'a;
+pub(crate) use watch::Watch;
 
 /// What a pass is to do. With neither a shrink nor a save it only reclaims space.
 ///
@@ -40,7 +40,7 @@ pub struct Pass<'a, S> {
     save: Option<(S, PathBuf)>,
     output: Output,
     dry_run: bool,
-    progress: Option<&'a Progress<'a>>,
+    watch: Watch<'a>,
 }
 
 impl<S> Default for Pass<'_, S> {
@@ -58,7 +58,7 @@ impl<'a, S> Pass<'a, S> {
             save: None,
             output: Output::default(),
             dry_run: false,
-            progress: None,
+            watch: Watch::default(),
         }
     }
 
@@ -109,8 +109,16 @@ impl<'a, S> Pass<'a, S> {
     }
 
     /// Calls `report` now and then, from any thread, with the work done and the work in all.
-    pub fn progress(self, report: &'a (dyn Fn(u64, u64) + Sync)) -> Self {
-        Self { progress: Some(report), ..self }
+    pub fn progress(mut self, report: &'a (dyn Fn(u64, u64) + Sync)) -> Self {
+        self.watch.progress = Some(report);
+        self
+    }
+
+    /// Gives up with [`Error::Cancelled`](crate::Error::Cancelled) soon after `flag` is set, unless it
+    /// is all but done.
+    pub fn cancel_on(mut self, flag: &'a AtomicBool) -> Self {
+        self.watch.cancel = Some(flag);
+        self
     }
 
     /// The same pass, with its kind of save in another type.
@@ -119,9 +127,9 @@ impl<'a, S> Pass<'a, S> {
         self,
         map: impl FnOnce(S) -> crate::Result<T>,
     ) -> crate::Result<Pass<'a, T>> {
-        let Self { day, shrink, save, output, dry_run, progress } = self;
+        let Self { day, shrink, save, output, dry_run, watch } = self;
         let save = save.map(|(kind, to)| map(kind).map(|kind| (kind, to))).transpose()?;
-        Ok(Pass { day, shrink, save, output, dry_run, progress })
+        Ok(Pass { day, shrink, save, output, dry_run, watch })
     }
 }
 

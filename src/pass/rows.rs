@@ -41,6 +41,9 @@ pub(crate) fn over_rows<A: RowAccessor>(
             image.shards.push(outcome.cold);
         }
         writer.iter().try_for_each(|writer| writer.finish())?;
+        if changed || clock != table.meta().clock {
+            image.meta.restamp();
+        }
 
         let (accessor, save) = (Arc::clone(accessor), sweep.save);
         let install = move |image: Image| {

@@ -137,7 +137,11 @@ impl<'a, A: RowAccessor> Sweep<'a, A> {
         let mut buffer = vec![0.0; self.shape.widest()];
         for cold in shards {
             let mut merge = Merge::new(&cold.rows, self.shape)?;
-            while let Some(record) = merge.next()? {
+            for read in 0u64.. {
+                if read.is_multiple_of(RECORDS_PER_TICK) {
+                    (self.tick)(0)?;
+                }
+                let Some(record) = merge.next()? else { break };
                 if record.kind != TOMBSTONE {
                     let row = self.unpack(record, &mut buffer);
                     if self.judge(row) != Verdict::Drop {
@@ -145,7 +149,6 @@ impl<'a, A: RowAccessor> Sweep<'a, A> {
                     }
                 }
             }
-            (self.tick)(0)?;
         }
         Ok(())
     }

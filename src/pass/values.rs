@@ -84,6 +84,7 @@ pub(crate) fn over_values<A: Accessor>(
             let (now, mut changed, mut rewritten) = (Now::new(), false, Vec::new());
             for (count, item) in (1u64..).zip(Merge::of_runs(&image.values)?) {
                 let mut item = item?;
+                pass.watch.carry_on(store)?;
                 if count.is_multiple_of(ITEMS_PER_TICK) {
                     tick(ITEMS_PER_TICK)?;
                 }
@@ -144,8 +145,9 @@ pub(crate) fn export_values<A: Accessor>(
     while let Some(item) = scan.next_item().transpose()? {
         saved.add(&item, &item.value()?)?;
         exported += 1;
+        export.watch.carry_on(store)?;
         if exported.is_multiple_of(ITEMS_PER_TICK) {
-            export.progress.inspect(|report| report(exported, total.max(exported)));
+            export.watch.report(store, exported, total.max(exported))?;
         }
     }
     saved.finish()?;
@@ -168,7 +170,7 @@ pub(crate) fn import_values<A: Accessor>(
         manifest.check_options(&core.meta(), A::FIXED).map_err(|cause| {
             Error::bad_input(format!("cannot import {}: {cause}", dir.display()))
         })?;
-        manifest.verify(&dir, store.threads)?;
+        manifest.verify(&dir, store, import.watch)?;
     }
     let file =
         if import.path.is_dir() { import.path.join(jsonl::FILE_NAME) } else { import.path.clone() };
@@ -181,6 +183,7 @@ pub(crate) fn import_values<A: Accessor>(
                 "`written` is {time}, which is not milliseconds since 1970"
             )));
         }
+        import.watch.carry_on(store)?;
         let value = value.into();
         accessor.validate(&value).map_err(|error| Item::blame(key, error))?;
         let item = Item::new(key, &value, written.map_or(now, Now), &store.files)?;
@@ -195,9 +198,11 @@ pub(crate) fn import_values<A: Accessor>(
     })?;
     spill(&mut pile, &mut runs, store)?;
     if runs.len() > 1 {
-        runs = merge_runs(Merge::of_runs(&runs)?, true, &store.files, &|| store.check_open())?
-            .into_iter()
-            .collect();
+        runs = merge_runs(Merge::of_runs(&runs)?, true, &store.files, &|| {
+            import.watch.carry_on(store)
+        })?
+        .into_iter()
+        .collect();
     }
 
     let after: Stack<ValueRun> = runs.iter().chain(&*values.flush()?).cloned().collect();

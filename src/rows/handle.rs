@@ -1,16 +1,20 @@
 //! The public handle of a row table.
 
 use std::marker::PhantomData;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
-use emberkv_api::{Clock, Error, Options, Result, Role, RowAccessor, Survey};
+use emberkv_api::{Clock, Error, Options, Result, Role, RowAccessor, Step, Survey};
 
-use super::batch::{self, Decoding, Deleting, Operation, Pulling, Pushing};
+use super::batch::{self, Operation};
+use super::checks::{check_length, check_values, encode_rows};
+use super::operations::{Decoding, Deleting, Pulling, Pushing, Setting, Warming};
 use super::scan::RowScan;
+use crate::pass::Watch;
 use crate::store::{Shared, Store};
 use crate::table::Core;
 use crate::table::Meta;
-use crate::{Export, Exported, Import, Imported, Pass, Report, simd};
+use crate::{Export, Exported, Import, Imported, Pass, Report};
 
 /// A table of fixed-width rows under `u64` keys. Any number of threads may use it at once.
 ///
@@ -20,6 +24,18 @@ pub struct RowTable<A> {
     store: Store,
     table: Arc<Core>,
     accessor: PhantomData<fn() -> A>,
+}
+
+/// What may come with a batch of pushes.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct PushOptions {
+    /// As for [`RowTable::push_with_mark`].
+    pub mark: Option<u64>,
+    /// The rate for this batch alone, in place of the table's. This is how a schedule is followed.
+    pub learning_rate: Option<f32>,
+    /// Whether the pushes of a key are folded into one first, as by [`RowTable::merge_repeats`].
+    pub merge: bool,
 }
 
 impl<A> Clone for RowTable<A> {
@@ -46,9 +62,23 @@ impl<A: RowAccessor> RowTable<A> {
 
     /// Reads `keys` into `values`, which has the accessor's pull width for each.
     pub fn pull(&self, keys: &[u64], values: &mut [f32]) -> Result<()> {
+        self.select(keys, values, !self.shared().read_only)
+    }
+
+    /// A pull that creates no row, whatever the table's options.
+    pub fn peek(&self, keys: &[u64], values: &mut [f32]) -> Result<()> {
+        self.select(keys, values, false)
+    }
+
+    /// Brings the rows of `keys` into memory. Call it from another thread, a batch ahead.
+    pub fn prefetch(&self, keys: &[u64]) -> Result<()> {
+        self.check()?;
+        self.batch(false, keys, std::iter::repeat(()), |_| Ok(Warming))
+    }
+
+    fn select(&self, keys: &[u64], values: &mut [f32], may_create: bool) -> Result<()> {
         let accessor = self.accessor()?;
-        let (width, creates) =
-            (accessor.pull_width(), accessor.creates_on_pull() && !self.shared().read_only);
+        let (width, creates) = (accessor.pull_width(), may_create && accessor.creates_on_pull());
         check_length("pull", keys.len(), width, values.len())?;
         self.batch(creates, keys, values.chunks_exact_mut(width), |meta| {
             Ok(Pulling { accessor: &*accessor, salt: self.table.salt, clock: meta.clock, creates })
@@ -58,20 +88,38 @@ impl<A: RowAccessor> RowTable<A> {
     /// Updates `keys` by `values`, which has the accessor's push width for each. Repeats of a key
     /// are applied one after another. A batch with a bad value changes nothing.
     pub fn push(&self, keys: &[u64], values: &[f32]) -> Result<()> {
-        self.push_batch(keys, values, None)
+        self.push_with(keys, values, PushOptions::default())
     }
 
     /// Pushes, and commits `mark` with the rows, so that a job can resume where the store did.
     /// Each mark must be above the one before.
     pub fn push_with_mark(&self, keys: &[u64], values: &[f32], mark: u64) -> Result<()> {
-        self.push_batch(keys, values, Some(mark))
+        self.push_with(keys, values, PushOptions { mark: Some(mark), ..PushOptions::default() })
     }
 
-    fn push_batch(&self, keys: &[u64], values: &[f32], mark: Option<u64>) -> Result<()> {
-        let accessor = self.accessor()?;
+    /// Pushes with any of the options.
+    pub fn push_with(&self, keys: &[u64], values: &[f32], options: PushOptions) -> Result<()> {
+        let (accessor, PushOptions { mark, learning_rate, merge }) = (self.accessor()?, options);
+        if let Some(rate) = learning_rate.filter(|rate| !(0.0..=1e6).contains(rate)) {
+            return Err(Error::bad_input(format!(
+                "the learning rate must be from 0 to 1e6, not {rate}"
+            )));
+        }
         let width = accessor.push_width();
         check_length("push", keys.len(), width, values.len())?;
+        if merge {
+            let (distinct, sums) = self.merge_repeats(keys, values)?;
+            // A sum is finite only if its terms are. Those are looked at to name the one at fault.
+            let is_sound = values.chunks_exact(width).all(|push| accessor.check_push(push).is_ok());
+            let check_terms = || check_values(&*accessor, keys, values);
+            return if is_sound { Ok(()) } else { check_terms() }
+                .and_then(|()| {
+                    self.push_with(&distinct, &sums, PushOptions { merge: false, ..options })
+                })
+                .or_else(|error| check_terms().and(Err(error)));
+        }
         check_values(&*accessor, keys, values)?;
+        let stepping = OnceLock::new();
         self.batch(true, keys, 0.., |meta| {
             if let (Some(mark), Some(last)) = (mark, meta.mark)
                 && mark <= last
@@ -80,10 +128,11 @@ impl<A: RowAccessor> RowTable<A> {
                     "mark {mark} is not above the table's mark, {last}; resume after that"
                 )));
             }
+            let built = accessor.for_step(&Step::new(meta.batches, learning_rate))?;
             meta.mark = mark.or(meta.mark);
             meta.batches += 1;
             Ok(Pushing {
-                accessor: &*accessor,
+                accessor: built.map_or(&*accessor, |built| stepping.get_or_init(|| built)),
                 keys,
                 values,
                 width,
@@ -93,6 +142,25 @@ impl<A: RowAccessor> RowTable<A> {
                 kinds: meta.widths.len(),
                 repeats: OnceLock::new(),
             })
+        })
+    }
+
+    /// Folds the pushes of each key into one, as a dense optimizer would see them. Returns the keys
+    /// in order of first appearance, and their pushes.
+    pub fn merge_repeats(&self, keys: &[u64], values: &[f32]) -> Result<(Vec<u64>, Vec<f32>)> {
+        let accessor = self.accessor()?;
+        check_length("push", keys.len(), accessor.push_width(), values.len())?;
+        if u32::try_from(keys.len()).is_err() {
+            return Err(Error::bad_input("a batch to merge must have under 2³² keys"));
+        }
+        Ok(super::repeats::merge(&*accessor, keys, values))
+    }
+
+    /// Replaces whole rows, given as [`Self::get_rows`] returns them. A bad one changes nothing.
+    pub fn set_rows(&self, keys: &[u64], rows: &[impl AsRef<[f32]>]) -> Result<()> {
+        let (accessor, shape) = (self.accessor()?, &self.table.shape);
+        self.batch(true, keys, 0.., |meta| {
+            Ok(Setting { shape, rows: encode_rows(&*accessor, meta.clock, keys, rows)? })
         })
     }
 
@@ -129,7 +197,12 @@ impl<A: RowAccessor> RowTable<A> {
         let gate = store.gate.read();
         store.check_open()?;
         table.check()?;
-        let operation = prepare(&mut table.settings.lock().meta)?;
+        let mut settings = table.settings.lock();
+        let operation = prepare(&mut settings.meta)?;
+        if writes {
+            settings.meta.restamp();
+        }
+        drop(settings);
         let work = || batch::run(store, table, keys, items, &operation);
         let evicted = if writes { store.all_or_poison(work) } else { work() }?;
         drop(gate);
@@ -167,7 +240,34 @@ impl<A: RowAccessor> RowTable<A> {
 
     /// The accessor's counts and histograms, for which it reads the whole table.
     pub fn survey(&self) -> Result<Survey> {
-        crate::pass::survey::<A>(self.shared(), &self.table)
+        self.survey_until(&AtomicBool::new(false))
+    }
+
+    /// The same, giving up with [`Error::Cancelled`] soon after `cancel` is set.
+    pub fn survey_until(&self, cancel: &AtomicBool) -> Result<Survey> {
+        crate::pass::survey::<A>(
+            self.shared(),
+            &self.table,
+            Watch { progress: None, cancel: Some(cancel) },
+        )
+    }
+
+    /// Returns this table alone to a tag, and commits.
+    pub fn restore(&self, tag: &str) -> Result<()> {
+        self.check()?;
+        self.shared().restore(tag, Some(&self.table))
+    }
+
+    /// A number that stands for the table's rows, day and options as they are now. Each change
+    /// draws a new one, and a restore brings the tag's back.
+    pub fn stamp(&self) -> Result<u64> {
+        self.check().map(|()| self.table.settings.lock().meta.stamp)
+    }
+
+    /// The tags that hold this table as it was at `stamp`.
+    pub fn tags_at(&self, stamp: u64) -> Result<Vec<String>> {
+        self.check()?;
+        self.shared().tags_holding(&[(&self.table.name, stamp)])
     }
 
     /// The number of rows.
@@ -265,39 +365,4 @@ impl<A: RowAccessor> RowTable<A> {
         self.shared().check()?;
         self.table.check()
     }
-}
-
-fn check_length(call: &str, keys: usize, width: usize, floats: usize) -> Result<()> {
-    if keys.checked_mul(width) == Some(floats) {
-        return Ok(());
-    }
-    Err(Error::bad_input(format!(
-        "a {call} of {keys} keys needs {keys} × {width} floats, but the batch has {floats}"
-    )))
-}
-
-fn check_values<A: RowAccessor>(accessor: &A, keys: &[u64], values: &[f32]) -> Result<()> {
-    let width = accessor.push_width();
-    // No early exit inside a block, so that the scan is vectorised.
-    let sound = simd::dispatch(
-        #[inline(always)]
-        || {
-            values.chunks(64 * width).all(|block| {
-                block.iter().fold(true, |finite, value| finite & value.is_finite())
-                    && block.chunks_exact(width).all(|push| accessor.check_push(push).is_ok())
-            })
-        },
-    );
-    if sound {
-        return Ok(());
-    }
-    keys.iter().zip(values.chunks_exact(width)).enumerate().try_for_each(|(at, (key, push))| {
-        let checked = match push.iter().position(|value| !value.is_finite()) {
-            Some(column) => Err(format!("value {column} is {}", push[column])),
-            None => accessor.check_push(push).map_err(str::to_owned),
-        };
-        checked.map_err(|cause| {
-            Error::bad_input(format!("key {key}, at position {at} of the batch: {cause}"))
-        })
-    })
 }

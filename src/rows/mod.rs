@@ -1,12 +1,15 @@
 //! Row tables: fixed-width rows under `u64` keys, pulled and pushed in batches.
 
 mod batch;
+mod checks;
 mod handle;
 mod hash;
+mod operations;
+mod repeats;
 mod scan;
 mod shard;
 
-pub use handle::RowTable;
+pub use handle::{PushOptions, RowTable};
 pub(crate) use hash::{SHARDS, Salt, shard_of, sort_by_hash};
 pub use scan::RowScan;
 pub(crate) use shard::Shard;

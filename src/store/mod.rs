@@ -113,7 +113,16 @@ impl Store {
     /// Returns every row table to the tag `name`, and commits. Row tables made since are dropped, and
     /// handles of the others go on working. All tags stay.
     pub fn restore(&self, name: &str) -> Result<()> {
-        self.shared().restore(name)
+        self.shared().restore(name, None)
+    }
+
+    /// The tags that hold every row table just as it is now.
+    pub fn current_tags(&self) -> Result<Vec<String>> {
+        self.shared().check()?;
+        let tables = self.shared().all_tables();
+        let rows = tables.iter().filter(|table| table.values.is_none());
+        self.shared()
+            .tags_holding(&Vec::from_iter(rows.map(|table| (&*table.name, table.meta().stamp))))
     }
 
     /// Deletes a tag. Processes that have it open can go on reading it.

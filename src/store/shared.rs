@@ -147,7 +147,7 @@ impl Shared {
         let _writers = table.writers.write();
         self.exclusively(|| {
             table.check()?;
-            table.revise(change)
+            table.revise(|meta| change(meta).map(|()| meta.restamp()))
         })
     }
 

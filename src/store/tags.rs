@@ -110,16 +110,44 @@ impl Shared {
         clear_unfinished(&self.dir).map(drop)
     }
 
-    pub(super) fn restore(&self, name: &str) -> Result<()> {
+    /// The tags that hold each of the named tables with the given stamp.
+    pub fn tags_holding(&self, stamps: &[(&str, u64)]) -> Result<Vec<String>> {
+        self.check()?;
+        let _committer = self.committer.lock();
+        let mut names = list(&self.dir)?;
+        // A damaged tag holds nothing.
+        names.retain(|name| {
+            read(&self.dir, name).is_ok_and(|(_, held)| {
+                let stamp_of = |table: &str| held.get(table).map(|image| image.meta.stamp);
+                stamps.iter().all(|&(table, stamp)| stamp_of(table) == Some(stamp))
+            })
+        });
+        Ok(names)
+    }
+
+    /// Returns every row table to a tag, or `only` that one.
+    pub fn restore(&self, name: &str, only: Option<&Core>) -> Result<()> {
         self.check_writable()?;
-        let (dir, records) = read(&self.dir, name)?;
+        let (dir, mut records) = read(&self.dir, name)?;
+        if let Some(table) = only {
+            let id = table.meta().id;
+            records.retain(|_, image| image.meta.id == id);
+            if records.is_empty() {
+                return Err(Error::NotFound(format!(
+                    "table `{}` was made after the tag `{name}`, which does not hold it",
+                    table.name
+                )));
+            }
+        }
         let images =
             records.into_iter().map(|(name, record)| Ok((name, record.link(&dir, &self.files)?)));
         let mut images: BTreeMap<String, Image> = images.collect::<Result<_>>()?;
 
         let _roster = self.roster.lock();
-        let (keyed, current): (Vec<_>, Vec<_>) =
+        only.map_or(Ok(()), Core::check)?;
+        let (keyed, mut current): (Vec<_>, Vec<_>) =
             self.all_tables().into_iter().partition(|table| table.values.is_some());
+        current.retain(|table| only.is_none_or(|only| only.name == table.name));
         if let Some(table) = keyed.iter().find(|table| images.contains_key(&table.name)) {
             return Err(Error::bad_input(format!(
                 "the tag has a row table `{}`, and that is now a keyed table; drop it first",

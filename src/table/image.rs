@@ -28,6 +28,8 @@ pub(crate) struct Meta {
     pub mark: Option<u64>,
     /// What the caller says that its marks count.
     pub job: Option<String>,
+    /// A new random number after each change to the rows, day or options.
+    pub stamp: u64,
     pub batches: u64,
     pub saves: u64,
     /// The ids of the saves that the next of their kind follows.
@@ -37,6 +39,13 @@ pub(crate) struct Meta {
     pub needs_base: bool,
     /// How far this table has followed the saves of others, by their ids.
     pub imported: BTreeMap<String, Position>,
+}
+
+impl Meta {
+    #[inline]
+    pub fn restamp(&mut self) {
+        self.stamp = fastrand::u64(..);
+    }
 }
 
 /// One shard's share of the cold tier. `S` is a [`Stack`], or its entry in the catalog.

@@ -46,6 +46,7 @@ impl Image {
             clock: Clock::default(),
             mark: None,
             job: None,
+            stamp: random_id(),
             batches: 0,
             saves: 0,
             last_delta: None,

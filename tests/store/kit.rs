@@ -23,6 +23,10 @@ fn the_built_in_accessors_keep_the_contract() {
             ctr(json!({"embedx_sgd.rule": rule, "random_admission": true, "ageing": "eager"}));
         check_row_accessor(accessor, vec(0f32..20.0, 12));
     }
+    for optimizer in ["sgd", "adagrad", "rowwise_adagrad", "adam"] {
+        let accessor = emberkv::Embedding::default().with("optimizer", optimizer).unwrap();
+        check_row_accessor(accessor, vec(-20f32..20.0, 16));
+    }
 }
 
 /// A number, with one fault if `FAULT` is not 0.

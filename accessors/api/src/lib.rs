@@ -25,7 +25,7 @@ pub use keyed::{Accessor, Cost, Entry};
 pub use lines::{Line, Lines};
 pub use options::{Configured, Options, choose};
 pub use raw::Raw;
-pub use row::{Clock, Field, Push, RowAccessor, Verdict};
+pub use row::{Clock, Field, Push, RowAccessor, Step, Verdict};
 pub use rows::Rows;
 pub use save::{Checkpoint, NoSave, Role, RowWriter, SaveKind, SaveTarget, Scan};
 pub use survey::{Bin, Survey};

@@ -37,8 +37,24 @@ pub trait RowAccessor: Configured {
     /// The floats in a push, per key.
     fn push_width(&self) -> usize;
 
-    /// Answers a pull by filling all of `out`. A key with no row reads as zeros.
+    /// Answers a pull by filling all of `out`.
     fn select(&self, row: &[f32], clock: Clock, out: &mut [f32]);
+
+    /// Answers a pull of a key that has no row.
+    #[inline(always)]
+    fn select_missing(&self, _key: u64, out: &mut [f32]) {
+        crate::words::clear(out);
+    }
+
+    /// The accessor that is to apply one batch of pushes, if that is not this one as it stands.
+    fn for_step(&self, step: &Step) -> Result<Option<Self>> {
+        match step.learning_rate {
+            Some(_) => {
+                Err(Error::bad_input(format!("the {} accessor has no learning rate", Self::NAME)))
+            }
+            None => Ok(None),
+        }
+    }
 
     /// Applies one push. Returns true to move the row to the next width; see [`Self::widen`].
     fn update(&self, row: &mut [f32], push: &Push<'_>) -> bool;
@@ -64,9 +80,10 @@ pub trait RowAccessor: Configured {
         Ok(())
     }
 
-    /// Folds a later push for the same key into `first`. Only callers merge, never a table.
+    /// Folds a later push for the same key into `first`. A table merges only when asked to.
+    #[inline(always)]
     fn merge(&self, first: &mut [f32], later: &[f32]) {
-        first.iter_mut().zip(later).for_each(|(sum, value)| *sum += value);
+        crate::words::add(later, first);
     }
 
     /// The most days that the clock may advance at once without being forced.
@@ -82,6 +99,13 @@ pub trait RowAccessor: Configured {
     /// Appends the row as its users know it, in the order of [`Self::fields`].
     fn decode(&self, row: &[f32], _clock: Clock, out: &mut Vec<f32>) {
         out.extend_from_slice(row);
+    }
+
+    /// The reverse of [`Self::decode`]: fills the empty `row` from finite `values`, or says what is
+    /// wrong with them.
+    fn encode(&self, values: &[f32], _clock: Clock, row: &mut Vec<f32>) -> Result<(), String> {
+        row.extend_from_slice(values);
+        Ok(())
     }
 
     /// The parts of the widest decoded row. A narrower row has only the first few.
@@ -201,6 +225,23 @@ impl Clock {
             )));
         }
         Ok(Self { day: Some(day), now: self.now + (day - today) as i32 })
+    }
+}
+
+/// What holds for a whole batch of pushes.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Step {
+    /// How many batches the table took before this one.
+    pub batch: u64,
+    /// The rate that the caller wants in place of the table's, from 0 to 1e6.
+    pub learning_rate: Option<f32>,
+}
+
+impl Step {
+    /// A step, as the engine or a test builds it.
+    pub fn new(batch: u64, learning_rate: Option<f32>) -> Self {
+        Self { batch, learning_rate }
     }
 }
 

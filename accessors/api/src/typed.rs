@@ -41,6 +41,13 @@ fn read<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     if reader.get_ref().is_empty() { Ok(value) } else { Err(refuse(&"bytes are left over")) }
 }
 
+impl Typed<serde::de::IgnoredAny> {
+    /// Fails unless `bytes` are one MessagePack value, of any type, that is not nested too deeply.
+    pub fn check_bytes(bytes: &[u8]) -> Result<()> {
+        read::<serde::de::IgnoredAny>(bytes).map(drop)
+    }
+}
+
 impl<T: Serialize + DeserializeOwned + 'static> Accessor for Typed<T> {
     type Input = T;
     type Value = T;
@@ -49,7 +56,7 @@ impl<T: Serialize + DeserializeOwned + 'static> Accessor for Typed<T> {
     fn encode<'a>(&self, value: &'a T) -> Result<Cow<'a, [u8]>> {
         let bytes = rmp_serde::to_vec_named(value).map_err(Error::bad_input)?;
         // A value that is nested too deeply to read must not get in.
-        read::<serde::de::IgnoredAny>(&bytes)
+        Typed::check_bytes(&bytes)
             .map_err(|_| Error::bad_input("the value is nested more than 64 deep"))?;
         Ok(Cow::Owned(bytes))
     }
@@ -60,7 +67,7 @@ impl<T: Serialize + DeserializeOwned + 'static> Accessor for Typed<T> {
 
     fn validate(&self, bytes: &Bytes) -> Result<()> {
         // The reader counts depth through plain data, but not through a type's enums.
-        read::<serde::de::IgnoredAny>(bytes)?;
+        Typed::check_bytes(bytes)?;
         read::<T>(bytes).map(drop)
     }
 

@@ -4,11 +4,12 @@ use std::path::Path;
 
 use emberkv_api::{
     Clock, Configured, Field, ImportSource, Options, Push, Result, Role, RowAccessor, RowReader,
-    RowWriter, SaveTarget, Scan, Survey, Verdict, words,
+    RowWriter, SaveTarget, Scan, Step, Survey, Verdict, words,
 };
 use serde_json::Value;
 
 use crate::ageing::{Ageing, Calendar};
+use crate::filed::Filed;
 use crate::layout::{AGE, CLICK, DELTA_SCORE, EMBED_W, SHOW, SLOT};
 use crate::random::Draw;
 use crate::rule::{Kind, finite};
@@ -199,6 +200,20 @@ impl RowAccessor for Ctr {
         false
     }
 
+    /// The rate is that of `embedx_sgd`, and `embed_sgd`'s changes in proportion.
+    fn for_step(&self, step: &Step) -> Result<Option<Self>> {
+        let usual = self.settings.embedx_sgd.learning_rate;
+        Ok(step.learning_rate.filter(|&rate| rate != usual).map(|rate| {
+            let mut stepping = self.clone();
+            let Settings { embed_sgd, embedx_sgd, .. } = &mut stepping.settings;
+            if usual > 0.0 {
+                embed_sgd.learning_rate = (embed_sgd.learning_rate / usual * rate).min(1e6);
+            }
+            embedx_sgd.learning_rate = rate;
+            stepping
+        }))
+    }
+
     #[inline(always)]
     fn create(&self, key: u64, row: &mut [f32], clock: Clock) {
         self.calendar.touch(row, clock);
@@ -232,8 +247,9 @@ impl RowAccessor for Ctr {
         if values[1] < 0.0 || values[2] < 0.0 { Err("show or click is negative") } else { Ok(()) }
     }
 
+    #[inline(always)]
     fn merge(&self, first: &mut [f32], later: &[f32]) {
-        first.iter_mut().zip(later).skip(1).for_each(|(sum, value)| *sum += value);
+        words::add(&later[1..], &mut first[1..]);
     }
 
     fn longest_day_step(&self) -> u32 {
@@ -255,6 +271,11 @@ impl RowAccessor for Ctr {
         let unseen_days = self.calendar.unseen_days(row, clock);
         out.extend([row[SLOT], unseen_days, row[DELTA_SCORE], show, click]);
         out.extend_from_slice(&row[EMBED_W..]);
+    }
+
+    fn encode(&self, values: &[f32], clock: Clock, row: &mut Vec<f32>) -> Result<(), String> {
+        self.columns().check_len(values.len())?;
+        self.store(values, true, clock, row)
     }
 
     fn fields(&self) -> Vec<Field> {

@@ -35,7 +35,7 @@ impl Calendar {
     #[inline(always)]
     pub fn unseen_days(&self, row: &[f32], clock: Clock) -> f32 {
         match self.ageing {
-            Ageing::Lazy => (clock.now() - integer(row[AGE])) as f32,
+            Ageing::Lazy => days_since(row[AGE], clock),
             Ageing::Eager => row[AGE],
         }
     }
@@ -67,7 +67,7 @@ impl Calendar {
     pub fn date(&self, row: &mut [f32], age: f32, decayed: bool, clock: Clock) {
         [row[AGE], row[DECAYED_DAYS]] = match self.ageing {
             Ageing::Lazy => {
-                [word(clock.now() - age as i32), word(if decayed { age as i32 } else { 0 })]
+                [days_ago(age as i32, clock), word(if decayed { age as i32 } else { 0 })]
             }
             Ageing::Eager => [age, word(0)],
         };
@@ -76,9 +76,20 @@ impl Calendar {
     /// Dates the row, and the counts in it, today.
     #[inline(always)]
     pub fn touch(&self, row: &mut [f32], clock: Clock) {
-        row[AGE] = if self.ageing == Ageing::Lazy { word(clock.now()) } else { 0.0 };
+        row[AGE] = if self.ageing == Ageing::Lazy { days_ago(0, clock) } else { 0.0 };
         row[DECAYED_DAYS] = word(0);
     }
+}
+
+/// The word that dates a row `days` before today.
+#[inline(always)]
+pub(crate) fn days_ago(days: i32, clock: Clock) -> f32 {
+    word(clock.now() - days)
+}
+
+#[inline(always)]
+pub(crate) fn days_since(date: f32, clock: Clock) -> f32 {
+    (clock.now() - integer(date)) as f32
 }
 
 #[inline(always)]

@@ -1,10 +1,12 @@
-//! Click-through-rate rows for emberkv: PaddlePaddle's sparse-table behaviour and files, and a
-//! model that trains on click logs.
+//! Embedding rows for emberkv: PaddlePaddle's sparse-table behaviour and files, plain vectors with
+//! PyTorch's optimizers, and a model that trains on click logs.
 
 mod accessor;
 mod ageing;
 pub mod clicklog;
+pub mod embedding;
 mod encode;
+mod filed;
 mod formats;
 mod layout;
 mod quoting;
@@ -15,4 +17,5 @@ mod settings;
 mod survey;
 
 pub use accessor::Ctr;
+pub use embedding::Embedding;
 pub use save::Save;

@@ -19,6 +19,16 @@ impl Draw {
         Self(z ^ (z >> 31))
     }
 
+    /// The sum of four uniform numbers, with mean 0 and deviation 1. That is close to normal, and
+    /// needs no function whose last bit differs between systems.
+    #[inline(always)]
+    pub fn bell(self) -> f32 {
+        const PAIRS: u64 = 0x0000_ffff_0000_ffff;
+        let pairs = (self.0 & PAIRS) + (self.0 >> 16 & PAIRS);
+        let sum = (pairs + (pairs >> 32)) as i32;
+        (sum - 2 * 0xffff) as f32 * (3f32.sqrt() / 65536.0)
+    }
+
     /// Uniform in [0, 1).
     #[inline(always)]
     pub fn unit(self) -> f32 {

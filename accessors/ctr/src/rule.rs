@@ -6,6 +6,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::random::Draw;
+use crate::settings::Check;
 
 /// Gradients are held to this, so that the squares of 4,096 of them still add up in an `f32`.
 const GRADIENT_LIMIT: f32 = 1e17;
@@ -54,8 +55,7 @@ impl Rule {
         }
     }
 
-    /// Each option's name, whether its value is usable, and what a usable one is.
-    pub fn checks(&self) -> [(&'static str, bool, &'static str); 10] {
+    pub fn checks(&self) -> [Check; 10] {
         let below_one = |beta| (0.0..1.0).contains(&beta);
         [
             ("learning_rate", (0.0..=1e6).contains(&self.learning_rate), "from 0 to 1e6"),
@@ -115,20 +115,14 @@ impl Rule {
                 *sum = finite(*sum + squares / count);
             }
             (Kind::StdAdagrad, sums) => {
-                for ((weight, sum), gradient) in weights.iter_mut().zip(sums).zip(gradients) {
+                each_with_state(weights, [sums], gradients, |weight, [sum], gradient| {
                     let scaled = limited(gradient * scale);
-                    *weight = self.bounded(*weight - self.adagrad_rate(*sum) * scaled);
-                    *sum = finite(*sum + scaled * scaled);
-                }
+                    *weight = self.bounded(*weight - self.adagrad_rate(sum) * scaled);
+                    [finite(sum + scaled * scaled)]
+                });
             }
             (Kind::Adam, [moments @ .., p1, p2]) => {
-                let rate = self.adam_rate(p1, p2);
-                let (means, squares) = moments.split_at_mut(weights.len());
-                let moments = means.iter_mut().zip(squares);
-                for ((weight, (m, v)), &gradient) in weights.iter_mut().zip(moments).zip(gradients)
-                {
-                    [*m, *v] = self.adam(weight, gradient, rate, *m, *v);
-                }
+                self.step_adam(weights, moments, gradients, self.adam_rate(p1, p2));
             }
             (Kind::SharedAdam, [m, v, p1, p2]) => {
                 let rate = self.adam_rate(p1, p2);
@@ -146,12 +140,31 @@ impl Rule {
                     self.ftrl(weight, limited(gradient), z, n);
                 }
             }
-            _ => {
-                for (weight, gradient) in weights.iter_mut().zip(gradients) {
-                    *weight = self.bounded(*weight - self.learning_rate * gradient);
-                }
-            }
+            _ => self.descend(weights, gradients, self.learning_rate),
         }
+    }
+
+    #[inline(always)]
+    pub fn descend(&self, weights: &mut [f32], gradients: &[f32], rate: f32) {
+        each_weight(weights, gradients, |weight, gradient| {
+            *weight = self.bounded(*weight - rate * gradient);
+            []
+        });
+    }
+
+    /// `moments` are the means and then the squares, and `rate` is corrected for bias.
+    #[inline(always)]
+    pub fn step_adam(
+        &self,
+        weights: &mut [f32],
+        moments: &mut [f32],
+        gradients: &[f32],
+        rate: f32,
+    ) {
+        let (means, squares) = moments.split_at_mut(weights.len());
+        each_with_state(weights, [means, squares], gradients, |weight, [m, v], gradient| {
+            self.adam(weight, gradient, rate, m, v)
+        });
     }
 
     #[inline(always)]
@@ -202,7 +215,7 @@ impl Rule {
 
 /// Calls `step` for each weight and its gradient, and adds up what it returns.
 #[inline(always)]
-fn each_weight<const N: usize>(
+pub(crate) fn each_weight<const N: usize>(
     weights: &mut [f32],
     gradients: &[f32],
     step: impl Fn(&mut f32, f32) -> [f32; N],
@@ -229,6 +242,35 @@ fn each_weight<const N: usize>(
     sums
 }
 
+/// Replaces each weight's state with what `step` returns. Blocks are copied out and back, as the
+/// compiler's own vectors are too wide to be of use on a short row.
+#[inline(always)]
+pub(crate) fn each_with_state<const N: usize>(
+    weights: &mut [f32],
+    mut states: [&mut [f32]; N],
+    gradients: &[f32],
+    step: impl Fn(&mut f32, [f32; N], f32) -> [f32; N],
+) {
+    let block = |floats: &[f32], at: usize| *floats[at..].first_chunk::<8>().expect("a block");
+    let whole = weights.len() - weights.len() % 8;
+    for at in (0..whole).step_by(8) {
+        let (mut stepped, gradients) = (block(weights, at), block(gradients, at));
+        let mut lanes: [[f32; 8]; N] = std::array::from_fn(|state| block(states[state], at));
+        for lane in 0..8 {
+            let before = std::array::from_fn(|state| lanes[state][lane]);
+            let after = step(&mut stepped[lane], before, gradients[lane]);
+            (0..N).for_each(|state| lanes[state][lane] = after[state]);
+        }
+        weights[at..][..8].copy_from_slice(&stepped);
+        (0..N).for_each(|state| states[state][at..][..8].copy_from_slice(&lanes[state]));
+    }
+    for at in whole..weights.len() {
+        let after =
+            step(&mut weights[at], std::array::from_fn(|state| states[state][at]), gradients[at]);
+        (0..N).for_each(|state| states[state][at] = after[state]);
+    }
+}
+
 /// Unlike `f32::clamp`, this is two instructions and never returns NaN.
 #[inline(always)]
 fn between(value: f32, low: f32, high: f32) -> f32 {
@@ -237,7 +279,7 @@ fn between(value: f32, low: f32, high: f32) -> f32 {
 }
 
 #[inline(always)]
-fn limited(gradient: f32) -> f32 {
+pub(crate) fn limited(gradient: f32) -> f32 {
     between(gradient, -GRADIENT_LIMIT, GRADIENT_LIMIT)
 }
 

@@ -1,9 +1,8 @@
 //! The kinds of save of a CTR table.
 
-use emberkv_api::{Clock, Result, Role, RowAccessor, SaveKind, Scan, choose};
+use emberkv_api::{Result, Role, SaveKind, Scan, choose};
 
 use crate::Ctr;
-use crate::layout::decoded;
 
 /// Which rows a save holds. A row is *servable* if its score is at least `base_threshold` and it
 /// was seen within `delta_keep_days`.
@@ -55,19 +54,6 @@ impl SaveKind for Save {
             Self::Base => Role::Base,
             Self::Hot | Self::HotAbove(_) => Role::Extract,
             Self::Changes => Role::Changes,
-        }
-    }
-}
-
-impl Save {
-    /// Sets `out` to the decoded row as this kind of save holds it.
-    pub(crate) fn view(self, ctr: &Ctr, row: &[f32], clock: Clock, out: &mut Vec<f32>) {
-        let for_serving = !matches!(self.role(), Role::Whole | Role::Changes);
-        let cut = for_serving && ctr.row_score(row, clock) < ctr.settings.embedx_threshold;
-        out.clear();
-        ctr.decode(if cut { &row[..ctr.short] } else { row }, clock, out);
-        if self == Self::Base {
-            out[decoded::DELTA_SCORE] = 0.0;
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use emberkv_api::{Error, Options, Result};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::ageing::Ageing;
 use crate::rule::{Kind, Rule};
@@ -72,16 +73,6 @@ impl Settings {
     }
 
     fn check(&self, given: &Options) -> Result<()> {
-        let refuse = |name: &str, range: &str| {
-            let value = given.get(name).map(ToString::to_string).unwrap_or_default();
-            Err(Error::bad_input(format!("option {name} must be {range}, not {value}")))
-        };
-        // JSON has no infinity, so a number that overflowed its `f32` shows up as null.
-        for (name, value) in Options::of(self).iter() {
-            if value.is_null() || value.as_array().is_some_and(|list| list.contains(&().into())) {
-                return refuse(name, "within the range of a 32-bit float");
-            }
-        }
         let fraction = |value| (0.0..=1.0).contains(&value);
         let own = [
             ("embedx_dim", self.embedx_dim <= 4096, "from 0 to 4096"),
@@ -97,11 +88,34 @@ impl Settings {
             ("embed_sgd.", &self.embed_sgd.checks()),
             ("embedx_sgd.", &self.embedx_sgd.checks()),
         ];
-        for (group, checks) in groups {
-            if let Some((name, _, range)) = checks.iter().find(|(_, usable, _)| !usable) {
-                return refuse(&format!("{group}{name}"), range);
-            }
-        }
-        Ok(())
+        check_ranges(self, given, &groups)
     }
+}
+
+/// An option's name, whether its value is usable, and what a usable one is.
+pub(crate) type Check = (&'static str, bool, &'static str);
+
+/// Fails on the first option out of range. Each group of checks comes with the start of its names.
+pub(crate) fn check_ranges(
+    settings: &impl Serialize,
+    given: &Options,
+    groups: &[(&str, &[Check])],
+) -> Result<()> {
+    let refuse = |name: &str, range: &str| {
+        let value = given.get(name).map(ToString::to_string).unwrap_or_default();
+        Err(Error::bad_input(format!("option {name} must be {range}, not {value}")))
+    };
+    // JSON has no infinity, so a number that overflowed its `f32` shows up as null.
+    for (name, value) in Options::of(settings).iter() {
+        let overflowed = value.is_null() && given.get(name).is_some_and(Value::is_number);
+        if overflowed || value.as_array().is_some_and(|list| list.contains(&Value::Null)) {
+            return refuse(name, "within the range of a 32-bit float");
+        }
+    }
+    for (group, checks) in groups {
+        if let Some((name, _, range)) = checks.iter().find(|(_, usable, _)| !usable) {
+            return refuse(&format!("{group}{name}"), range);
+        }
+    }
+    Ok(())
 }

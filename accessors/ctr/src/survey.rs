@@ -31,13 +31,13 @@ pub(crate) fn survey(ctr: &Ctr, rows: &Scan<'_>) -> Result<Survey> {
     Ok(survey)
 }
 
-fn bins<const N: usize>(usual: &[f32], thresholds: [f32; N]) -> Vec<Bin> {
-    let mut starts = [usual, &thresholds].concat();
+pub(crate) fn bins(usual: &[f32], thresholds: impl IntoIterator<Item = f32>) -> Vec<Bin> {
+    let mut starts: Vec<_> = usual.iter().copied().chain(thresholds).collect();
     starts.sort_by(f32::total_cmp);
     starts.dedup();
     starts.into_iter().map(|from| Bin { from, rows: 0 }).collect()
 }
 
-fn count(bins: &mut [Bin], value: f32) {
+pub(crate) fn count(bins: &mut [Bin], value: f32) {
     bins[bins[1..].iter().filter(|bin| bin.from <= value).count()].rows += 1;
 }

@@ -3,7 +3,7 @@
 use proptest::prelude::*;
 
 use super::{for_all, rebuilt};
-use crate::{Clock, Field, Push, RowAccessor, Verdict};
+use crate::{Clock, Field, Push, RowAccessor, Step, Verdict};
 
 /// Checks `accessor` on the lives of rows that get `pushes`, each of the accessor's push width.
 ///
@@ -57,6 +57,8 @@ fn live<A: RowAccessor>(accessor: &A, key: u64, pushes: &[Vec<f32>]) -> Vec<u32>
     };
     for (day, values) in (0..).zip(pushes.iter().filter(accepted)) {
         clock = clock.on(day).expect("days rise");
+        let stepping = accessor.for_step(&Step::new(day.into(), None)).expect("a plain step");
+        let accessor = stepping.as_ref().unwrap_or(accessor);
         let push = Push::new(key, values, clock, day.into(), &|| 0);
         if row.is_empty() && accessor.admit(&push) {
             row.resize(widths[0], 0.0);

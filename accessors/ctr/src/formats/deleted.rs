@@ -7,14 +7,15 @@ use emberkv_api::{AtPath, Lines, Result, Role, RowReader, RowSink, SaveKind, Sav
 
 use super::line::parse_key;
 use super::parts::Parts;
-use crate::{Ctr, Save};
+use crate::Save;
+use crate::filed::Filed;
 
 /// `None` for a kind of save that has no list.
 pub(super) struct DeletedList(Option<Parts>);
 
 impl DeletedList {
-    pub fn new(ctr: &Ctr, kind: Save, to: &SaveTarget<'_>) -> Self {
-        let path = to.dir.join(format!("{:03}_deleted", ctr.settings.table_id));
+    pub fn new(table: &dyn Filed, kind: Save, to: &SaveTarget<'_>) -> Self {
+        let path = to.dir.join(format!("{:03}_deleted", table.folder().table_id));
         let has_list = matches!(kind.role(), Role::Base | Role::Delta | Role::Changes);
         Self(has_list.then(|| Parts::new(vec![path], false, to.memory)))
     }
@@ -37,16 +38,16 @@ pub(super) struct WithDeleted<'a> {
 
 impl<'a> WithDeleted<'a> {
     /// `path` is a save, or the folder of parts in one.
-    pub fn new(rows: Box<dyn RowReader + 'a>, ctr: &Ctr, path: &Path) -> Self {
+    pub fn new(rows: Box<dyn RowReader + 'a>, table: &dyn Filed, path: &Path) -> Self {
         let beside =
             path.file_name().map(|name| path.with_file_name(format!("{}_deleted", name.display())));
-        let folders = super::numbered(path, ctr, "");
+        let folders = super::numbered(path, table, "");
         let is_ours = |list: &PathBuf| {
             folders
                 .iter()
                 .all(|folder| list.to_string_lossy().strip_suffix("_deleted") == folder.to_str())
         };
-        let inside = super::numbered(path, ctr, "_deleted").into_iter().find(is_ours);
+        let inside = super::numbered(path, table, "_deleted").into_iter().find(is_ours);
         Self { rows, list: inside.or(beside.filter(|list| list.is_file())) }
     }
 }

@@ -10,8 +10,8 @@
 
 use emberkv_api::{Clock, Error, Result};
 
-use crate::Ctr;
 use crate::ageing::Ageing;
+use crate::filed::{Columns, Filed};
 use crate::layout::decoded;
 use crate::quoting::quoted;
 use crate::rule::Kind;
@@ -29,14 +29,15 @@ pub(super) enum Layout {
 const SHORT: usize = 7;
 
 impl Layout {
-    pub fn check(self, ctr: &Ctr) -> Result<()> {
-        let rules = [ctr.settings.embed_sgd.rule, ctr.settings.embedx_sgd.rule];
+    pub fn check(self, table: &dyn Filed) -> Result<()> {
+        let Some(table) = table.as_ctr() else { return Ok(()) };
+        let rules = [table.settings.embed_sgd.rule, table.settings.embedx_sgd.rule];
         if self != Self::Common && rules != [Kind::Adagrad; 2] {
             return Err(Error::bad_input(
                 "Downpour lines have room only for the adagrad rule; use the paddle format",
             ));
         }
-        if self == Self::DownpourDay && ctr.settings.ageing == Ageing::Eager {
+        if self == Self::DownpourDay && table.settings.ageing == Ageing::Eager {
             return Err(Error::bad_input(
                 "downpour-day needs lazy ageing; an eager table keeps no days",
             ));
@@ -45,8 +46,16 @@ impl Layout {
     }
 
     /// Turns the decoded form of `row` into the values of a line.
-    pub fn arrange(self, ctr: &Ctr, row: &[f32], clock: Clock, values: &mut [f32]) -> Result<()> {
-        if self == Self::DownpourDay {
+    pub fn arrange(
+        self,
+        table: &dyn Filed,
+        row: &[f32],
+        clock: Clock,
+        values: &mut [f32],
+    ) -> Result<()> {
+        if self == Self::DownpourDay
+            && let Some(table) = table.as_ctr()
+        {
             let age = values[decoded::AGE];
             let day = clock.day().map_or(0.0, |today| today as f32) - age;
             if day < 1.0 && age > 0.0 {
@@ -55,7 +64,8 @@ impl Layout {
                 ));
             }
             values[decoded::AGE] = day;
-            [values[decoded::SHOW], values[decoded::CLICK]] = ctr.calendar.counts_at_last_push(row);
+            [values[decoded::SHOW], values[decoded::CLICK]] =
+                table.calendar.counts_at_last_push(row);
         }
         if self != Self::Common {
             let (short, extension) = values.split_at_mut(SHORT);
@@ -66,24 +76,26 @@ impl Layout {
     }
 
     /// Puts the values of a line in the order of a decoded row, with an age.
-    pub fn restore(self, ctr: &Ctr, clock: Clock, values: &mut Vec<f32>) -> Result<(), String> {
-        // A decoded row has one word fewer than a stored one.
-        let (short, extended, found) = (ctr.short - 1, ctr.extended - 1, values.len());
-        if found != short && found != extended {
-            if self == Self::Common || found != short - 1 && found != extended - 1 {
-                return Err(format!(
-                    "expected {short} or {extended} values after the key, found {found}; \
-                     check the format, embedx_dim ({}) and the rules",
-                    ctr.dim()
-                ));
-            }
+    pub fn restore(
+        self,
+        columns: &Columns,
+        clock: Clock,
+        values: &mut Vec<f32>,
+    ) -> Result<(), String> {
+        let found = values.len();
+        if self != Self::Common
+            && !columns.lens.contains(&found)
+            && columns.lens.contains(&(found + 1))
+        {
             values.insert(SHORT - 1, -1.0);
         }
-        if self != Self::Common {
-            let (short, extension) = values.split_at_mut(SHORT);
-            short.rotate_right(1);
-            extension.rotate_left(extension.len().min(1));
+        columns.check_len(values.len())?;
+        if self == Self::Common {
+            return Ok(());
         }
+        let (short, extension) = values.split_at_mut(SHORT);
+        short.rotate_right(1);
+        extension.rotate_left(extension.len().min(1));
         let days = &mut values[decoded::AGE];
         if self == Self::DownpourDay && *days > 0.0 && days.is_finite() {
             let today =

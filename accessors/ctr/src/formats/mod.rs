@@ -1,4 +1,4 @@
-//! The files that CTR rows are saved in and loaded from.
+//! The files that rows are saved in and loaded from.
 
 mod deleted;
 mod line;
@@ -13,7 +13,8 @@ use std::path::Path;
 
 use emberkv_api::{Error, ImportSource, Result, RowReader, RowWriter, Rows, SaveTarget, choose};
 
-use crate::{Ctr, Save};
+use crate::Save;
+use crate::filed::Filed;
 use deleted::{DeletedList, WithDeleted};
 use line::Layout;
 use serving::Precision;
@@ -33,17 +34,22 @@ const FORMATS: [(&str, Format); 5] = [
     ("safetensors", Format::Safetensors),
 ];
 
-/// The format called `name`, or else the one that `path` ends in, or else Paddle's.
-fn format(name: Option<&str>, path: &Path) -> Result<(&'static str, Format)> {
+/// Those of a table that is not Paddle's.
+const PLAIN_FORMATS: [(&str, Format); 3] =
+    [("text", Format::Lines(Layout::Common)), FORMATS[3], FORMATS[4]];
+
+/// The format called `name`, or else the one that `path` ends in, or else the table's first.
+fn format(table: &dyn Filed, name: Option<&str>, path: &Path) -> Result<(&'static str, Format)> {
+    let formats = if table.as_ctr().is_some() { &FORMATS[..] } else { &PLAIN_FORMATS };
     match name {
         Some(name) => {
-            choose("format", &name.to_lowercase(), FORMATS.map(|format| (format.0, format)))
+            choose("format", &name.to_lowercase(), formats.iter().map(|&format| (format.0, format)))
         }
         None => {
             let is_named = |(name, _): &(&str, _)| {
                 path.extension().is_some_and(|end| end.eq_ignore_ascii_case(name))
             };
-            Ok(FORMATS[3..].iter().copied().find(is_named).unwrap_or(FORMATS[0]))
+            Ok(FORMATS[3..].iter().copied().find(is_named).unwrap_or(formats[0]))
         }
     }
 }
@@ -80,11 +86,11 @@ impl RowWriter for Writer<'_> {
 }
 
 pub(crate) fn writer<'a>(
-    ctr: &'a Ctr,
+    table: &'a dyn Filed,
     kind: Save,
     to: &SaveTarget<'_>,
 ) -> Result<Box<dyn RowWriter + 'a>> {
-    let (name, format) = format(to.format, to.named)?;
+    let (name, format) = format(table, to.format, to.named)?;
     let precision = Precision::parse(to.precision)?;
     let body: Box<dyn Body> = match format {
         Format::Lines(_) if precision != Precision::F32 => {
@@ -92,36 +98,42 @@ pub(crate) fn writer<'a>(
                 "{name} files are f32; use parquet or safetensors"
             )));
         }
-        Format::Lines(layout) => Box::new(paddle_writer::PaddleWriter::new(ctr, kind, layout, to)?),
+        Format::Lines(layout) => {
+            Box::new(paddle_writer::PaddleWriter::new(table, kind, layout, to)?)
+        }
         _ if to.servers != 1 => {
             return Err(Error::bad_input(format!("a {name} file is not split by server")));
         }
         Format::Parquet => {
-            Box::new(parquet::Writer::new(serving::Encoder::new(ctr, kind, precision, to), to)?)
+            Box::new(parquet::Writer::new(serving::Encoder::new(table, kind, precision, to), to)?)
         }
-        Format::Safetensors => {
-            Box::new(safetensors::Writer::new(serving::Encoder::new(ctr, kind, precision, to), to)?)
-        }
+        Format::Safetensors => Box::new(safetensors::Writer::new(
+            serving::Encoder::new(table, kind, precision, to),
+            to,
+        )?),
     };
-    Ok(Box::new(Writer { format: name, body, deleted: DeletedList::new(ctr, kind, to) }))
+    Ok(Box::new(Writer { format: name, body, deleted: DeletedList::new(table, kind, to) }))
 }
 
-pub(crate) fn reader<'a>(ctr: &'a Ctr, from: &ImportSource<'_>) -> Result<Box<dyn RowReader + 'a>> {
-    let (name, format) = format(from.format, from.path)?;
+pub(crate) fn reader<'a>(
+    table: &'a dyn Filed,
+    from: &ImportSource<'_>,
+) -> Result<Box<dyn RowReader + 'a>> {
+    let (name, format) = format(table, from.format, from.path)?;
     let in_save = from.path.is_dir();
     let decoder = || {
         serving::Decoder::new(
-            ctr,
+            table,
             from,
             if in_save { from.path.join(file_name(name)) } else { from.path.to_owned() },
         )
     };
     let rows: Box<dyn RowReader> = match format {
-        Format::Lines(layout) => Box::new(paddle_reader::PaddleReader::new(ctr, layout, from)?),
+        Format::Lines(layout) => Box::new(paddle_reader::PaddleReader::new(table, layout, from)?),
         Format::Parquet => Box::new(parquet::Reader(decoder())),
         Format::Safetensors => Box::new(safetensors::Reader(decoder())),
     };
-    Ok(Box::new(WithDeleted::new(rows, ctr, from.path)))
+    Ok(Box::new(WithDeleted::new(rows, table, from.path)))
 }
 
 /// The table that an exported file says it is of.
@@ -136,8 +148,8 @@ fn file_name(format: &str) -> String {
 
 /// The folders or files in `dir` whose names are a table's number and then `suffix`: the table's
 /// own if it is there, and otherwise all of them.
-fn numbered(dir: &Path, ctr: &Ctr, suffix: &str) -> Vec<std::path::PathBuf> {
-    let own = dir.join(format!("{:03}{suffix}", ctr.settings.table_id));
+fn numbered(dir: &Path, table: &dyn Filed, suffix: &str) -> Vec<std::path::PathBuf> {
+    let own = dir.join(format!("{:03}{suffix}", table.folder().table_id));
     if own.exists() {
         return vec![own];
     }

@@ -7,13 +7,13 @@ use emberkv_api::{AtPath, Clock, Error, ImportSource, Lines, Result, RowReader, 
 use parking_lot::Mutex;
 
 use super::line::{self, Layout};
-use crate::Ctr;
+use crate::filed::Filed;
 
 /// So many keys that all fit one larger shard count are no coincidence.
 const CONVINCING_ROWS: u64 = 32;
 
 pub(super) struct PaddleReader<'a> {
-    ctr: &'a Ctr,
+    table: &'a dyn Filed,
     layout: Layout,
     clock: Clock,
     skip_non_finite: bool,
@@ -24,16 +24,16 @@ pub(super) struct PaddleReader<'a> {
 }
 
 impl<'a> PaddleReader<'a> {
-    pub fn new(ctr: &'a Ctr, layout: Layout, from: &ImportSource<'_>) -> Result<Self> {
-        layout.check(ctr)?;
+    pub fn new(table: &'a dyn Filed, layout: Layout, from: &ImportSource<'_>) -> Result<Self> {
+        layout.check(table)?;
         let (parts, are_shards) = if from.path.is_dir() {
-            list(&folder(ctr, from.path)?)?
+            list(&folder(table, from.path)?)?
         } else {
             (vec![from.path.to_owned()], false)
         };
         let evidence = (are_shards && !from.is_verified).then(Mutex::default);
         Ok(Self {
-            ctr,
+            table,
             layout,
             clock: from.clock,
             skip_non_finite: from.skip_non_finite,
@@ -44,17 +44,17 @@ impl<'a> PaddleReader<'a> {
 }
 
 /// The folder of parts: `path` itself, or a table's folder in it.
-fn folder(ctr: &Ctr, path: &Path) -> Result<PathBuf> {
-    let mut found = super::numbered(path, ctr, "");
+fn folder(table: &dyn Filed, path: &Path) -> Result<PathBuf> {
+    let mut found = super::numbered(path, table, "");
     if found.is_empty() {
-        found = super::numbered(path, ctr, "_cache");
+        found = super::numbered(path, table, "_cache");
     }
     match found.len() {
         0 | 1 => Ok(found.pop().unwrap_or_else(|| path.to_owned())),
         _ => Err(Error::bad_input(format!(
             "{} holds several tables, and none is {:03}; name the folder of one",
             path.display(),
-            ctr.settings.table_id
+            table.folder().table_id
         ))),
     }
 }
@@ -107,11 +107,11 @@ impl RowReader for PaddleReader<'_> {
             return Err(Error::bad_line(path, 1, "the compressed data is cut to nothing"));
         }
         let (mut lines, mut values, mut row) = (Lines::new(file, path)?, Vec::new(), Vec::new());
-        let (mut rows, mut skipped, mut divisor) = (0, 0, 0);
+        let (columns, mut rows, mut skipped, mut divisor) = (self.table.columns(), 0, 0, 0);
         while let Some(line) = lines.next_line()? {
             line.check_ended()?;
             let parsed = line::parse(line.text, &mut values).and_then(|key| {
-                self.layout.restore(self.ctr, self.clock, &mut values).map(|()| key)
+                self.layout.restore(&columns, self.clock, &mut values).map(|()| key)
             });
             let key = parsed.map_err(|cause| line.error(cause))?;
             if self.skip_non_finite && !values.iter().all(|value| value.is_finite()) {
@@ -119,8 +119,8 @@ impl RowReader for PaddleReader<'_> {
                 continue;
             }
             let decayed = self.layout != Layout::DownpourDay;
-            self.ctr
-                .encode(&values, decayed, self.clock, &mut row)
+            self.table
+                .store(&values, decayed, self.clock, &mut row)
                 .map_err(|cause| line.error(cause))?;
             sink(key, &row)?;
             (rows, divisor) = (rows + 1, gcd(divisor, key.abs_diff(part as u64)));
@@ -136,7 +136,7 @@ impl RowReader for PaddleReader<'_> {
         let (rows, shards) = self.evidence.as_ref().map_or((0, 0), |all| *all.lock());
         let files = self.parts.len() as u64;
         let is_another_count =
-            shards % files != 0 || files > 1 && shards == u64::from(self.ctr.settings.shard_num);
+            shards % files != 0 || files > 1 && shards == u64::from(self.table.folder().shards);
         if rows >= CONVINCING_ROWS && (files + 1..=100_000).contains(&shards) && is_another_count {
             return Err(Error::bad_input(format!(
                 "{}: the keys are dealt into {shards} shards, but the files from shard {files} on are missing",

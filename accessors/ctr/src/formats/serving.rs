@@ -14,15 +14,15 @@ use arrow_schema::{ArrowError, DataType, Field};
 use emberkv_api::{Clock, Error, ImportSource, Result, RowSink, Rows, SaveTarget, choose};
 use half::f16;
 
-use crate::layout::decoded;
-use crate::{Ctr, Save};
+use crate::Save;
+use crate::filed::{Columns, Filed};
 
 /// The entry in a file's metadata that names its table.
 pub(super) const ORIGIN: &str = "emberkv.table_id";
 /// A reader takes about this many floats at a time.
 const FLOATS_AT_ONCE: usize = 1 << 16;
 
-/// How `embedx_w` is stored. Every other column is `f32`.
+/// How the weights are stored. Every other column is `f32`.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Precision {
     F32,
@@ -39,40 +39,43 @@ impl Precision {
 }
 
 pub(super) struct Encoder<'a> {
-    ctr: &'a Ctr,
+    table: &'a dyn Filed,
     kind: Save,
     clock: Clock,
     precision: Precision,
 }
 
 impl<'a> Encoder<'a> {
-    pub fn new(ctr: &'a Ctr, kind: Save, precision: Precision, to: &SaveTarget<'_>) -> Self {
-        Self { ctr, kind, clock: to.clock, precision }
+    pub fn new(
+        table: &'a dyn Filed,
+        kind: Save,
+        precision: Precision,
+        to: &SaveTarget<'_>,
+    ) -> Self {
+        Self { table, kind, clock: to.clock, precision }
     }
 
     pub fn encode(&self, rows: &Rows) -> RecordBatch {
-        let (dim, short) = (self.ctr.dim(), self.ctr.short - 1);
-        let [mut show, mut click, mut embed_w, mut values] = [const { Vec::new() }; 4];
+        let shape @ Columns { dim, weights_at, .. } = self.table.columns();
+        let (mut numbers, mut values) = (vec![Vec::new(); shape.numbers.len()], Vec::new());
         let (mut weights, mut extended) = (vec![0.0; rows.len() * dim], Vec::new());
         for (at, (_, row)) in rows.iter().enumerate() {
-            self.kind.view(self.ctr, row, self.clock, &mut values);
-            show.push(values[decoded::SHOW]);
-            click.push(values[decoded::CLICK]);
-            embed_w.push(values[decoded::EMBED_W]);
-            extended.push(values.len() > short);
-            if values.len() > short {
-                weights[at * dim..][..dim].copy_from_slice(&values[short..][..dim]);
+            self.table.view(self.kind, row, self.clock, &mut values);
+            for (column, &(_, place)) in numbers.iter_mut().zip(&shape.numbers) {
+                column.push(values[place]);
+            }
+            extended.push(values.len() > weights_at);
+            if values.len() > weights_at {
+                weights[at * dim..][..dim].copy_from_slice(&values[weights_at..][..dim]);
             }
         }
         let floats = |values: Vec<f32>| -> ArrayRef { Arc::new(Float32Array::from(values)) };
         let keys: ArrayRef =
             Arc::new(UInt64Array::from_iter_values(rows.iter().map(|(key, _)| key)));
-        let mut columns = vec![
-            ("key", keys),
-            ("show", floats(show)),
-            ("click", floats(click)),
-            ("embed_w", floats(embed_w)),
-        ];
+        let mut columns = vec![("key", keys)];
+        columns.extend(
+            shape.numbers.iter().map(|number| number.0).zip(numbers.into_iter().map(floats)),
+        );
         if dim > 0 {
             let items: ArrayRef = match self.precision {
                 Precision::F32 => floats(weights),
@@ -92,17 +95,19 @@ impl<'a> Encoder<'a> {
                         row.iter().map(move |weight| (weight / scale).round() as i8)
                     });
                     let steps = Arc::new(Int8Array::from(steps.collect::<Vec<_>>()));
-                    columns.push(("embedx_scale", floats(scales)));
+                    columns.push((shape.scales, floats(scales)));
                     steps
                 }
             };
             let item = Arc::new(Field::new_list_field(items.data_type().clone(), false));
             columns.push((
-                "embedx_w",
+                shape.weights,
                 Arc::new(FixedSizeListArray::new(item, dim as i32, items, None)),
             ));
         }
-        columns.push(("extended", Arc::new(BooleanArray::from(extended))));
+        if shape.may_be_short() {
+            columns.push(("extended", Arc::new(BooleanArray::from(extended))));
+        }
         RecordBatch::try_from_iter_with_nullable(
             columns.into_iter().map(|(name, column)| (name, column, false)),
         )
@@ -111,28 +116,27 @@ impl<'a> Encoder<'a> {
 }
 
 pub(super) struct Decoder<'a> {
-    ctr: &'a Ctr,
+    table: &'a dyn Filed,
     clock: Clock,
     skip_non_finite: bool,
     pub path: PathBuf,
 }
 
 /// The columns that an import uses, in the types that it needs.
-struct Columns {
+struct Found {
     keys: Option<UInt64Array>,
-    /// Show, click and `embed_w`.
-    numbers: [Option<Float32Array>; 3],
+    numbers: Vec<Option<Float32Array>>,
     weights: Option<FixedSizeListArray>,
     extended: Option<BooleanArray>,
 }
 
 impl<'a> Decoder<'a> {
-    pub fn new(ctr: &'a Ctr, from: &ImportSource<'_>, path: PathBuf) -> Self {
-        Self { ctr, clock: from.clock, skip_non_finite: from.skip_non_finite, path }
+    pub fn new(table: &'a dyn Filed, from: &ImportSource<'_>, path: PathBuf) -> Self {
+        Self { table, clock: from.clock, skip_non_finite: from.skip_non_finite, path }
     }
 
     pub fn rows_at_once(&self) -> usize {
-        FLOATS_AT_ONCE / (8 + self.ctr.dim())
+        FLOATS_AT_ONCE / (8 + self.table.columns().dim)
     }
 
     pub fn error(&self, cause: impl std::fmt::Display) -> Error {
@@ -146,8 +150,8 @@ impl<'a> Decoder<'a> {
         sink: &mut RowSink<'_>,
     ) -> Result<u64> {
         let (mut number, mut skipped) = (0, 0);
-        let (mut values, mut row, blank) = (Vec::new(), Vec::new(), self.ctr.untrained());
-        let (dim, short) = (self.ctr.dim(), self.ctr.short - 1);
+        let (mut values, mut row, blank) = (Vec::new(), Vec::new(), self.table.untrained());
+        let Columns { dim, weights_at, numbers, .. } = self.table.columns();
         for batch in batches {
             let batch = batch?;
             let columns = self.columns(&batch).map_err(|cause| self.error(cause))?;
@@ -159,22 +163,18 @@ impl<'a> Decoder<'a> {
                 let extended = columns.extended.as_ref().is_none_or(|flags| flags.value(at));
                 blank.clone_into(&mut values);
                 match weights.filter(|_| extended) {
-                    Some(weights) => {
-                        values[short..][..dim].copy_from_slice(&weights.values()[at * dim..][..dim])
-                    }
-                    None => values.truncate(short),
+                    Some(weights) => values[weights_at..][..dim]
+                        .copy_from_slice(&weights.values()[at * dim..][..dim]),
+                    None => values.truncate(weights_at),
                 }
-                for (place, column) in [decoded::SHOW, decoded::CLICK, decoded::EMBED_W]
-                    .into_iter()
-                    .zip(&columns.numbers)
-                {
+                for (&(_, place), column) in numbers.iter().zip(&columns.numbers) {
                     values[place] = column.as_ref().map_or(0.0, |column| column.value(at));
                 }
                 if self.skip_non_finite && !values.iter().all(|value| value.is_finite()) {
                     skipped += 1;
                     continue;
                 }
-                let encoded = self.ctr.encode(&values, true, self.clock, &mut row);
+                let encoded = self.table.store(&values, true, self.clock, &mut row);
                 encoded.map_err(|cause| self.error(format!("row {number}, key {key}: {cause}")))?;
                 sink(key, &row)?;
             }
@@ -182,7 +182,8 @@ impl<'a> Decoder<'a> {
         Ok(skipped)
     }
 
-    fn columns(&self, batch: &RecordBatch) -> Result<Columns, String> {
+    fn columns(&self, batch: &RecordBatch) -> Result<Found, String> {
+        let shape @ Columns { dim, dim_option, .. } = self.table.columns();
         let all = || {
             batch
                 .schema_ref()
@@ -212,15 +213,16 @@ impl<'a> Decoder<'a> {
             match (converted.null_count() + items, column.null_count()) {
                 (0, _) => Ok(converted),
                 (_, 0) if items == 0 && to.is_nested() => Err(format!(
-                    "column `{name}` does not have embedx_dim = {} values in each row",
-                    self.ctr.dim()
+                    "column `{name}` does not have {dim_option} = {dim} values in each row"
                 )),
                 _ => Err(format!("column `{name}` has missing or unreadable values")),
             }
         };
 
-        let is_number =
-            |name: &str| ["show", "click", "embed_w", "extended"].contains(&&*name.to_lowercase());
+        let is_number = |name: &str| {
+            let mut known = shape.numbers.iter().map(|number| number.0).chain(["extended"]);
+            known.any(|known| known.eq_ignore_ascii_case(name))
+        };
         let keys = pick("key", &|name, kind| !kind.is_nested() && !is_number(name))?.map(
             |(name, column)| match column.data_type() {
                 kind if kind.is_signed_integer() => {
@@ -236,7 +238,7 @@ impl<'a> Decoder<'a> {
             },
         );
         let weights =
-            pick("embedx_w", &|_, kind| item_type(kind).is_some())?.map(|(name, column)| {
+            pick(shape.weights, &|_, kind| item_type(kind).is_some())?.map(|(name, column)| {
                 if !matches!(
                     item_type(column.data_type()),
                     Some(DataType::Float32 | DataType::Float64)
@@ -247,33 +249,33 @@ impl<'a> Decoder<'a> {
                     ));
                 } else if let Some(lists) = column
                     .as_fixed_size_list_opt()
-                    .filter(|lists| lists.value_length() as usize != self.ctr.dim())
+                    .filter(|lists| lists.value_length() as usize != dim)
                 {
                     return Err(format!(
-                        "column `{name}` has {} values in a row, and embedx_dim is {}",
-                        lists.value_length(),
-                        self.ctr.dim()
+                        "column `{name}` has {} values in a row, and {dim_option} is {dim}",
+                        lists.value_length()
                     ));
                 }
-                let lists =
-                    DataType::new_fixed_size_list(DataType::Float32, self.ctr.dim() as i32, true);
+                let lists = DataType::new_fixed_size_list(DataType::Float32, dim as i32, true);
                 Ok(convert((name, column), lists)?.as_fixed_size_list().clone())
             });
-        if weights.is_none() && (self.ctr.dim() > 0 || named("embed_w").is_none()) {
+        if weights.is_none() && (dim > 0 || named("embed_w").is_none()) {
             return Err("it has no column of embeddings".to_owned());
         }
-        let [show, click, embed_w] = ["show", "click", "embed_w"].map(|name| {
+        let numbers = shape.numbers.iter().map(|(name, _)| {
             named(name)
                 .map(|column| {
                     convert(column, DataType::Float32).map(|floats| floats.as_primitive().clone())
                 })
                 .transpose()
         });
-        let extended =
-            named("extended").map(|column| convert(column, DataType::Boolean)).transpose()?;
-        Ok(Columns {
+        let extended = named("extended")
+            .filter(|_| shape.may_be_short())
+            .map(|column| convert(column, DataType::Boolean))
+            .transpose()?;
+        Ok(Found {
             keys: keys.transpose()?,
-            numbers: [show?, click?, embed_w?],
+            numbers: numbers.collect::<Result<_, _>>()?,
             weights: weights.transpose()?,
             extended: extended.map(|flags| flags.as_boolean().clone()),
         })

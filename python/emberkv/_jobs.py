@@ -1,0 +1,162 @@
+"""Passes, imports and exports, which every kind of table has, and their reports."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from ._arguments import Day, StrPath, as_day, as_json, whole_number
+
+if TYPE_CHECKING:
+    from ._native import Keyed, Rows
+    from ._store import Store
+
+Progress: TypeAlias = Callable[[int, int], object]
+
+
+@dataclass(frozen=True)
+class Report:
+    """What a pass did. `kept` is what the table has afterwards, and the bytes are on disk."""
+
+    kept: int
+    dropped: int
+    saved: int
+    bytes_before: int
+    bytes_after: int
+    saved_to: str | None
+
+
+@dataclass(frozen=True)
+class Imported:
+    """What an import did. `rows` is what the table has afterwards."""
+
+    imported: int
+    deleted: int
+    skipped: int
+    rows: int
+
+
+@dataclass(frozen=True)
+class Exported:
+    """How many rows or values an export wrote, and where."""
+
+    exported: int
+    to: str
+
+
+@dataclass(frozen=True)
+class Trained:
+    """What a run on click logs did. `skipped` examples were trained on by an earlier run."""
+
+    examples: int
+    skipped: int
+    held_out: int
+    rows: int
+    auc: float | None
+    log_loss: float | None
+
+
+@dataclass
+class Job:
+    kind: str
+    path: StrPath | None
+    format: str | None
+    progress: Progress | None
+    precision: str | None = None
+    servers: int = 1
+    day: Day | None = None
+    force: bool = False
+    shrink: bool = False
+    save: str | None = None
+    dry_run: bool = False
+    skip_non_finite: bool = False
+
+    def __post_init__(self) -> None:
+        self.servers = whole_number(self.servers, "servers", 32)
+        self.day = None if self.day is None else as_day(self.day)
+
+
+class BaseTable:
+    """What both kinds of table have.
+
+    Ctrl-C stops a pass, import or export, and it then changes nothing. Each takes a `progress`
+    function, which hears the work done and the work in all, and can also stop it by raising.
+    """
+
+    _native: "Rows | Keyed"
+
+    def __init__(self, store: "Store", name: str) -> None:
+        self.store = store
+        self.name = name
+
+    def __repr__(self) -> str:
+        return f"<emberkv.{type(self).__name__} {self.name!r} of {str(self.store.path)!r}>"
+
+    def __reduce__(self) -> str:
+        raise TypeError(
+            f"table {self.name!r} cannot be pickled or copied; save a model's state_dict(), "
+            "and open a tag of the store in another process"
+        )
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """Every option with its value. A group's members have names such as `embed_sgd.rule`."""
+        options: dict[str, Any] = json.loads(self._native.options())
+        return options
+
+    def alter(self, **options: Any) -> None:
+        """Changes options, other than those that shape the data."""
+        self._native.alter(as_json(options))
+
+    def compact(
+        self,
+        *,
+        shrink: bool = False,
+        save: str | None = None,
+        to: StrPath | None = None,
+        format: str | None = None,
+        precision: str | None = None,
+        servers: int = 1,
+        day: Day | None = None,
+        force: bool = False,
+        dry_run: bool = False,
+        progress: Progress | None = None,
+    ) -> Report:
+        """Runs a pass and commits it: sets the `day`, shrinks, and then saves.
+
+        `save` is a kind such as `"checkpoint"` or `"changes"`, and `{n}` in `to` stands for its
+        number. With neither a shrink nor a save, it only reclaims space.
+        """
+        job = Job(
+            "pass", to, format, progress, precision, servers, day, force, shrink, save, dry_run
+        )
+        return Report(**json.loads(self._native.run(job)))
+
+    def import_from(
+        self,
+        path: StrPath,
+        *,
+        format: str | None = None,
+        day: Day | None = None,
+        force: bool = False,
+        skip_non_finite: bool = False,
+        progress: Progress | None = None,
+    ) -> Imported:
+        """Adds all that a file or save holds, or none of it, and commits."""
+        job = Job(
+            "import", path, format, progress, day=day, force=force, skip_non_finite=skip_non_finite
+        )
+        return Imported(**json.loads(self._native.run(job)))
+
+    def export_to(
+        self,
+        path: StrPath,
+        *,
+        format: str | None = None,
+        precision: str | None = None,
+        servers: int = 1,
+        progress: Progress | None = None,
+    ) -> Exported:
+        """Writes the whole table as it is now. Writers need not wait."""
+        job = Job("export", path, format, progress, precision, servers)
+        return Exported(**json.loads(self._native.run(job)))

@@ -1,0 +1,35 @@
+//! `emberkv._native`: the Rust API with its generics taken off. The Python package checks and
+//! converts arguments, and has the documentation. Options and reports cross as JSON.
+
+mod calls;
+mod clicks;
+mod jobs;
+mod keyed;
+mod keys;
+mod rows;
+mod store;
+
+#[pyo3::pymodule]
+mod _native {
+    use std::ffi::OsString;
+
+    use emberkv::cli::{Registry, run_with};
+    use pyo3::prelude::*;
+
+    #[pymodule_export]
+    use super::{
+        clicks::ClickLog,
+        keyed::{Keyed, KeyedScan},
+        keys::{hash_ids, hash_objects},
+        rows::{RowScan, Rows},
+        store::{Store, tags_of},
+    };
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    #[pyfunction]
+    fn run_command(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
+        py.detach(|| run_with(Registry::builtin(), arguments))
+    }
+}

@@ -1,0 +1,106 @@
+//! A store, and the opening of its tables.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use emberkv::api::Configured;
+use emberkv::{Ctr, Embedding, Error, Raw};
+use pyo3::prelude::*;
+
+use crate::calls::{Size, json, options, short};
+use crate::keyed::{Keyed, KeyedTable, Packed};
+use crate::rows::{RowTable, Rows};
+
+#[pyclass(frozen, module = "emberkv._native")]
+pub struct Store(pub emberkv::Store);
+
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+struct Opening {
+    memory: Option<Size>,
+    threads: Option<usize>,
+    policy: String,
+    create: bool,
+    tag: Option<String>,
+    commit_every: f64,
+}
+
+#[pymethods]
+impl Store {
+    #[new]
+    fn new(py: Python<'_>, path: PathBuf, how: Opening) -> PyResult<Self> {
+        short(py, || {
+            let interval =
+                Duration::try_from_secs_f64(how.commit_every.clamp(f64::MIN, u32::MAX.into()))
+                    .map_err(|cause| Error::bad_input(format!("commit_every: {cause}")))?;
+            let mut options = emberkv::Store::options()
+                .policy(how.policy.parse()?)
+                .create(how.create)
+                .commit_every(interval);
+            if let Some(memory) = how.memory {
+                options = options.memory(memory.bytes("memory")? as usize);
+            }
+            options =
+                how.threads.into_iter().fold(options, |options, threads| options.threads(threads));
+            how.tag.into_iter().fold(options, |options, tag| options.tag(tag)).open(path).map(Self)
+        })
+    }
+
+    fn rows(&self, py: Python<'_>, accessor: &str, name: &str, chosen: &str) -> PyResult<Rows> {
+        short(py, || {
+            let chosen = options(chosen)?;
+            Ok(Rows(match accessor {
+                Ctr::NAME => RowTable::Ctr(self.0.row_table(name, Ctr::from_options(&chosen)?)?),
+                _ => {
+                    RowTable::Embedding(self.0.row_table(name, Embedding::from_options(&chosen)?)?)
+                }
+            }))
+        })
+    }
+
+    fn keyed(&self, py: Python<'_>, accessor: &str, name: &str, chosen: &str) -> PyResult<Keyed> {
+        short(py, || {
+            Ok(Keyed(match accessor {
+                Packed::NAME => KeyedTable::Packed(self.0.table(name, Packed)?),
+                _ => KeyedTable::Raw(self.0.table(name, Raw::from_options(&options(chosen)?)?)?),
+            }))
+        })
+    }
+
+    fn drop_table(&self, py: Python<'_>, name: &str) -> PyResult<()> {
+        short(py, || self.0.drop_table(name))
+    }
+
+    fn commit(&self, py: Python<'_>) -> PyResult<()> {
+        short(py, || self.0.commit())
+    }
+
+    fn tag(&self, py: Python<'_>, name: &str) -> PyResult<()> {
+        short(py, || self.0.tag(name))
+    }
+
+    fn restore(&self, py: Python<'_>, name: &str) -> PyResult<()> {
+        short(py, || self.0.restore(name))
+    }
+
+    fn delete_tag(&self, py: Python<'_>, name: &str) -> PyResult<()> {
+        short(py, || self.0.delete_tag(name))
+    }
+
+    fn current_tags(&self, py: Python<'_>) -> PyResult<Vec<String>> {
+        short(py, || self.0.current_tags())
+    }
+
+    fn stats(&self, py: Python<'_>) -> PyResult<String> {
+        short(py, || json(&self.0.stats()?))
+    }
+
+    fn close(&self, py: Python<'_>) -> PyResult<()> {
+        short(py, || self.0.clone().close())
+    }
+}
+
+#[pyfunction]
+pub fn tags_of(py: Python<'_>, path: PathBuf) -> PyResult<Vec<String>> {
+    short(py, || emberkv::Store::tags_of(path))
+}

@@ -1,0 +1,23 @@
+import re
+
+import pytest
+from support import ROOT, python
+
+EXAMPLES = [
+    pytest.param(code, id=f"{page.name}-{number}")
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
+]
+
+
+@pytest.mark.parametrize("code", EXAMPLES)
+def test_an_example_runs(code, tmp_path):
+    python("-c", code, cwd=tmp_path)
+
+
+def test_the_command_is_included(tmp_path):
+    assert "AUC" in python("-m", "emberkv", "demo", cwd=tmp_path).upper()
+
+
+def test_importing_leaves_torch_out():
+    assert python("-c", "import emberkv, sys; print('torch' in sys.modules)") == "False\n"
