@@ -19,6 +19,8 @@ const FLOATS_AT_ONCE: usize = 1 << 15;
 
 type Keys<'py> = PyReadonlyArray1<'py, u64>;
 type Row<'py> = Bound<'py, PyArray1<f32>>;
+/// The widths of a pull and a push, and each field of a row with its length.
+type Shape = (usize, usize, Vec<(&'static str, usize)>);
 
 pub enum RowTable {
     Ctr(emberkv::RowTable<Ctr>),
@@ -51,8 +53,7 @@ struct TrainingRun {
 
 #[pymethods]
 impl Rows {
-    /// The widths of a pull and a push, and each field of a row with its length.
-    fn shape(&self, py: Python<'_>) -> PyResult<(usize, usize, Vec<(&'static str, usize)>)> {
+    fn shape(&self, py: Python<'_>) -> PyResult<Shape> {
         let sized = |field| match field {
             Field::Number(name) => (name, 1),
             Field::List(name, len) => (name, len),
