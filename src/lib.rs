@@ -1,15 +1,20 @@
 //! An embedded, tiered key-value store for embedding tables larger than RAM.
 //!
 //! Open a [`Store`], take a [`RowTable`] from it, pull and push batches, and run a [`Pass`] to
-//! shrink and save it. A [`Table`] holds values under keys of bytes.
+//! shrink and save it. A [`Table`] holds values under keys of bytes, and a [`Cache`] holds results
+//! under a description of how they were computed.
 //! The README has a whole program.
 
-#[cfg(all(doctest, feature = "ctr"))]
+#[cfg(all(doctest, feature = "ctr", feature = "matrix"))]
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/accessors.md")]
 #[doc = include_str!("../docs/keyed.md")]
+#[doc = include_str!("../docs/matrices.md")]
+#[doc = include_str!("../docs/lineage.md")]
 struct ManualExamples;
 
+#[cfg(feature = "matrix")]
+mod blocks;
 mod budget;
 #[cfg(feature = "cli")]
 pub mod cli;
@@ -18,6 +23,7 @@ mod hot;
 mod keyed;
 #[cfg(feature = "kit")]
 pub mod kit;
+pub mod lineage;
 mod parallel;
 mod pass;
 mod process;
@@ -26,9 +32,13 @@ mod rows;
 mod simd;
 mod store;
 mod table;
+#[cfg(feature = "matrix")]
+mod traced;
 #[cfg(feature = "ctr")]
 pub mod train;
 
+#[cfg(feature = "matrix")]
+pub use blocks::BlockTable;
 pub use budget::Policy;
 pub use emberkv_api as api;
 pub use emberkv_api::{Accessor, Bytes, Error, Options, Raw, Result, RowAccessor, Typed};
@@ -36,7 +46,14 @@ pub use emberkv_api::{Accessor, Bytes, Error, Options, Raw, Result, RowAccessor,
 pub use emberkv_ctr as ctr;
 #[cfg(feature = "ctr")]
 pub use emberkv_ctr::{Ctr, Embedding, embedding};
+#[cfg(feature = "matrix")]
+pub use emberkv_matrix as matrix;
+#[cfg(feature = "matrix")]
+pub use emberkv_matrix::Matrix;
 pub use keyed::{Batch, Scan, Table};
+pub use lineage::Cache;
 pub use pass::{Export, Exported, Import, Imported, Pass, Report};
 pub use rows::{PushOptions, RowScan, RowTable};
 pub use store::{Stats, Store, StoreOptions, TableStats};
+#[cfg(feature = "matrix")]
+pub use traced::{Reuse, Traced};

@@ -1,54 +1,11 @@
-//! Spreads numbered jobs over threads. The calling thread always takes part.
+//! Threads that help with batches. The calling thread always takes part.
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
+use emberkv_api::parallel::Queue;
+pub(crate) use emberkv_api::parallel::map;
 use emberkv_api::{Error, Result};
-use parking_lot::Mutex;
-
-/// Jobs that any number of threads take from in turn, until all are done or one has failed.
-struct Queue<I> {
-    jobs: Mutex<I>,
-    failure: Mutex<Option<Error>>,
-}
-
-impl<I: Iterator> Queue<I> {
-    fn new(jobs: I) -> Self {
-        Self { jobs: Mutex::new(jobs), failure: Mutex::new(None) }
-    }
-
-    fn work(&self, run: impl Fn(I::Item) -> Result<()>) {
-        while self.failure.lock().is_none() {
-            let Some(job) = self.jobs.lock().next() else { break };
-            if let Err(error) = run(job) {
-                self.failure.lock().get_or_insert(error);
-            }
-        }
-    }
-
-    fn outcome(self) -> Result<()> {
-        self.failure.into_inner().map_or(Ok(()), Err)
-    }
-}
-
-/// Runs long jobs on threads of their own, and returns their results in order.
-pub(crate) fn map<J: Sync, T: Send>(
-    threads: usize,
-    jobs: &[J],
-    run: impl Fn(&J) -> Result<T> + Sync,
-) -> Result<Vec<T>> {
-    let mut results: Vec<_> = jobs.iter().map(|_| None).collect();
-    let queue = Queue::new(jobs.iter().zip(&mut results));
-    let work = || queue.work(|(job, result)| run(job).map(|value| *result = Some(value)));
-    std::thread::scope(|scope| {
-        for _ in 1..threads.min(jobs.len()) {
-            scope.spawn(work);
-        }
-        work();
-    });
-    queue.outcome()?;
-    Ok(results.into_iter().flatten().collect())
-}
 
 /// Threads that stand by to help with batches, which are too short to start a thread for.
 pub(crate) struct Helpers {

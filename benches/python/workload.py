@@ -1,6 +1,8 @@
 """What the Python benchmarks share."""
 
+import os
 import statistics
+import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Mapping
@@ -45,3 +47,14 @@ def print_table(header: list[str], rows: list[list[object]]) -> None:
     for cells in [header, ["---", *["--:"] * (len(header) - 1)], *rows]:
         print("|", " | ".join(map(str, cells)), "|")
     print(flush=True)
+
+
+def systemds(script: str, folder: Path, *options: str) -> list[list[float]]:
+    """The numbers on each line that the script starts with `timed`."""
+    home = os.environ["EMBERKV_SYSTEMDS"]
+    command = ["java", "-Xmx12g", "-cp", f"{home}/SystemDS.jar:{home}/lib/*"]
+    command += ["org.apache.sysds.api.DMLScript", "-exec", "singlenode", *options, "-s", script]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True)
+    timed = [line.split()[1:] for line in done.stdout.splitlines() if line.startswith("timed ")]
+    assert timed, done.stdout + done.stderr
+    return [[float(number) for number in line] for line in timed]

@@ -1,8 +1,9 @@
-"""An embedded, tiered key-value store for embedding tables larger than RAM.
+"""An embedded, tiered key-value store for embedding tables and cached results.
 
-Start with :func:`open`. The PyTorch modules are in :mod:`emberkv.torch`.
+Start with :func:`open` or :class:`Cache`. The PyTorch modules are in :mod:`emberkv.torch`.
 """
 
+from ._cache import Cache
 from ._clicks import read_clicks
 from ._errors import (
     BadInputError,
@@ -16,15 +17,19 @@ from ._errors import (
 from ._jobs import Exported, Imported, Report, Trained
 from ._keyed import Batch, Table
 from ._keys import keys
+from ._matrices import MatrixTable, read_matrix, write_matrix
+from ._memoize import Memoized
 from ._native import VERSION
 from ._rows import CtrTable, EmbeddingTable, RowTable
 from ._store import Store, open, tags
+from ._traced import Matrix, cbind, diag, rbind, solve
 
 __version__ = VERSION
 
 __all__ = [
     "BadInputError",
     "Batch",
+    "Cache",
     "ClosedError",
     "CorruptError",
     "CtrTable",
@@ -33,6 +38,9 @@ __all__ = [
     "Exported",
     "Imported",
     "LockedError",
+    "Matrix",
+    "MatrixTable",
+    "Memoized",
     "NotFoundError",
     "Report",
     "RowTable",
@@ -40,8 +48,14 @@ __all__ = [
     "Table",
     "Trained",
     "VersionError",
+    "cbind",
+    "diag",
     "keys",
     "open",
+    "rbind",
     "read_clicks",
+    "read_matrix",
+    "solve",
     "tags",
+    "write_matrix",
 ]

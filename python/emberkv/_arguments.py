@@ -116,3 +116,18 @@ def as_json(options: Mapping[str, object]) -> str:
             raise BadInputError(f"option {name}: {error}") from None
         fields.append(f"{json.dumps(name)}:{text}")
     return "{" + ",".join(fields) + "}"
+
+
+def as_resources(memory: int | str | None, threads: int | None, policy: str) -> dict[str, object]:
+    return {
+        "memory": None if memory is None else as_size(memory, "memory"),
+        "threads": None if threads is None else whole_number(threads, "threads", 32),
+        "policy": policy,
+    }
+
+
+def as_span(index: slice, name: str) -> tuple[int, int | None]:
+    if not isinstance(index, slice) or index.step not in (None, 1):
+        raise TypeError(f"{name} must be a slice without a step, not {index!r}")
+    stop = None if index.stop is None else operator.index(index.stop)
+    return operator.index(index.start or 0), stop

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from ._arguments import Day, StrPath, as_day, as_json, whole_number
 
 if TYPE_CHECKING:
-    from ._native import Keyed, Rows
+    from ._native import Blocks, Keyed, Rows
     from ._store import Store
 
 Progress: TypeAlias = Callable[[int, int], object]
@@ -83,7 +83,7 @@ class BaseTable:
     function, which hears the work done and the work in all, and can also stop it by raising.
     """
 
-    _native: "Rows | Keyed"
+    _native: "Rows | Keyed | Blocks[Any]"
 
     def __init__(self, store: "Store", name: str) -> None:
         self.store = store

@@ -20,7 +20,7 @@ Key: TypeAlias = bytes | str
 Stored: TypeAlias = bytes | NDArray[np.uint8]
 
 
-def _key(key: Key) -> bytes:
+def as_key(key: Key) -> bytes:
     if isinstance(key, bytes):
         return key
     if isinstance(key, str):
@@ -56,7 +56,7 @@ class Table(BaseTable, MutableMapping[Key, V]):
         return stored
 
     def __getitem__(self, key: Key) -> V:
-        stored = self._native.get(_key(key))
+        stored = self._native.get(as_key(key))
         if stored is None:
             raise KeyError(key)
         value: V = self._decode(stored)
@@ -64,17 +64,17 @@ class Table(BaseTable, MutableMapping[Key, V]):
 
     def get(self, key: Key, default: Any = None) -> Any:
         """The value of `key`, or else `default`."""
-        stored = self._native.get(_key(key))
+        stored = self._native.get(as_key(key))
         return default if stored is None else self._decode(stored)
 
     def __contains__(self, key: Any) -> bool:
-        return self._native.get(_key(key)) is not None
+        return self._native.get(as_key(key)) is not None
 
     def __setitem__(self, key: Key, value: V) -> None:
-        self._native.put(_key(key), self._encode(value))
+        self._native.put(as_key(key), self._encode(value))
 
     def __delitem__(self, key: Key) -> None:
-        if not self._native.delete(_key(key)):
+        if not self._native.delete(as_key(key)):
             raise KeyError(key)
 
     def __len__(self) -> int:
@@ -96,11 +96,11 @@ class Table(BaseTable, MutableMapping[Key, V]):
 
     def range(self, start: Key = b"", stop: Key | None = None) -> Iterator[tuple[bytes, V]]:
         """The keys from `start` up to but not including `stop`, with their values."""
-        return self._scan(None, _key(start), None if stop is None else _key(stop))
+        return self._scan(None, as_key(start), None if stop is None else as_key(stop))
 
     def prefix(self, prefix: Key) -> Iterator[tuple[bytes, V]]:
         """The keys that start with `prefix`, with their values."""
-        return self._scan(_key(prefix), b"", None)
+        return self._scan(as_key(prefix), b"", None)
 
     def items(self) -> ItemsView[Key, V]:
         """The keys and values."""
@@ -135,7 +135,7 @@ class Table(BaseTable, MutableMapping[Key, V]):
             value = change(None if stored is None else self._decode(stored))
             return None if value is None else self._encode(value)
 
-        self._native.modify(_key(key), on_stored)
+        self._native.modify(as_key(key), on_stored)
 
 
 class PackedTable(Table[Any]):
@@ -177,10 +177,10 @@ class Batch(Generic[V]):
 
     def __setitem__(self, key: Key, value: V) -> None:
         # The caller may fill the same buffer again before the batch is applied.
-        self._writes.append((_key(key), bytes(self._table._encode(value))))
+        self._writes.append((as_key(key), bytes(self._table._encode(value))))
 
     def __delitem__(self, key: Key) -> None:
-        self._writes.append((_key(key), None))
+        self._writes.append((as_key(key), None))
 
     def apply(self) -> None:
         """Makes the writes so far take effect."""

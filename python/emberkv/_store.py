@@ -9,9 +9,11 @@ from pathlib import Path
 from typing import Any, Self
 
 from . import _native
-from ._arguments import StrPath, as_json, as_size, whole_number
+from ._arguments import StrPath, as_json, as_resources, as_size, whole_number
+from ._cache import Cache
 from ._errors import BadInputError, ClosedError
 from ._keyed import PackedTable, Table
+from ._matrices import MatrixTable
 from ._rows import CtrTable, EmbeddingTable
 
 _open_stores: "weakref.WeakSet[Store]" = weakref.WeakSet()
@@ -70,6 +72,27 @@ class Store:
     def typed(self, name: str) -> Table[Any]:
         """Opens or creates a mapping of numbers, strings, bytes, lists and dicts, as MessagePack."""
         return PackedTable(self, name, self._native.keyed("serde", name, "{}"))
+
+    def matrices(self, name: str) -> MatrixTable:
+        """Opens or creates a mapping of names to matrices, of which a part can be read alone."""
+        return MatrixTable(self, name, self._native.matrices(name))
+
+    def cache(
+        self,
+        name: str,
+        *,
+        disk: int | str | None = None,
+        reuse: str = "hybrid",
+        wait: float | None = None,
+    ) -> Cache:
+        """Opens or creates a :class:`Cache` in this store, under its memory budget.
+
+        Unlike one in a directory of its own, it is for this process alone.
+        """
+        disk = None if disk is None else as_size(disk, "disk")
+        return Cache._in_store(
+            self.path, self._native.cache(name, disk, {"reuse": reuse, "wait": wait})
+        )
 
     def drop_table(self, name: str) -> None:
         """Deletes a table and commits."""
@@ -143,16 +166,10 @@ def open(
     """
     if keep_state_dicts is not None and whole_number(keep_state_dicts, "keep_state_dicts", 63) < 1:
         raise BadInputError("keep_state_dicts must be 1 or more, or None")
-    how = {
-        "memory": None if memory is None else as_size(memory, "memory"),
-        "threads": None if threads is None else whole_number(threads, "threads", 32),
-        "policy": policy,
-        "create": create,
-        "tag": tag,
-        "commit_every": commit_every,
-    }
+    how = {"create": create, "tag": tag, "commit_every": commit_every}
     path = Path(path).expanduser().absolute()
-    return Store(_native.Store(path, how), path, tag, keep_state_dicts)
+    native = _native.Store(path, as_resources(memory, threads, policy), how)
+    return Store(native, path, tag, keep_state_dicts)
 
 
 def tags(path: StrPath) -> list[str]:

@@ -1,10 +1,11 @@
 //! How a call into the store is made: without the GIL, and with its error turned into Python's.
 
 use std::cell::Cell;
+use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use emberkv::{Error, Options, Result};
 use pyo3::exceptions::{PyOSError, PyRuntimeError};
@@ -54,6 +55,29 @@ fn check_not_in_callback() -> PyResult<()> {
 pub fn short<T: Send>(py: Python<'_>, work: impl FnOnce() -> Result<T> + Send) -> PyResult<T> {
     check_not_in_callback()?;
     py.detach(work).map_err(raise)
+}
+
+/// The same for work that may wait or take a while. It is given a function to call now and then, which
+/// fails after Ctrl-C.
+pub fn patient<T: Send>(
+    py: Python<'_>,
+    work: impl FnOnce(&dyn Fn() -> Result<()>) -> Result<T> + Send,
+) -> PyResult<T> {
+    let raised = OnceLock::new();
+    let outcome = short(py, || {
+        let looked = Cell::new(Instant::now());
+        work(&|| {
+            if looked.get().elapsed() > POLL {
+                looked.set(Instant::now());
+                if let Err(error) = Python::attach(|py| py.check_signals()) {
+                    let _ = raised.set(error);
+                    return Err(Error::Cancelled);
+                }
+            }
+            Ok(())
+        })
+    });
+    raised.into_inner().map_or(outcome, Err)
 }
 
 /// Runs Python code from within [`short`]. A call back into a store could wait for ever, so it fails.

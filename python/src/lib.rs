@@ -1,11 +1,15 @@
 //! `emberkv._native`: the Rust API with its generics taken off. The Python package checks and
 //! converts arguments, and has the documentation. Options and reports cross as JSON.
 
+mod cache;
 mod calls;
 mod clicks;
+mod fingerprint;
 mod jobs;
 mod keyed;
 mod keys;
+mod matrices;
+mod results;
 mod rows;
 mod store;
 
@@ -18,9 +22,12 @@ mod _native {
 
     #[pymodule_export]
     use super::{
+        cache::{Cache, Claim},
         clicks::ClickLog,
+        fingerprint::{Call, fingerprint},
         keyed::{Keyed, KeyedScan},
         keys::{hash_ids, hash_objects},
+        matrices::{Matrices, Matrix, Traced},
         rows::{RowScan, Rows},
         store::{Store, tags_of},
     };

@@ -4,11 +4,13 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use emberkv::api::Configured;
-use emberkv::{Ctr, Embedding, Error, Raw};
+use emberkv::{Ctr, Embedding, Error, Raw, StoreOptions};
 use pyo3::prelude::*;
 
+use crate::cache::{Cache, Usage};
 use crate::calls::{Size, json, options, short};
 use crate::keyed::{Keyed, KeyedTable, Packed};
+use crate::matrices::Matrices;
 use crate::rows::{RowTable, Rows};
 
 #[pyclass(frozen, module = "emberkv._native")]
@@ -16,10 +18,25 @@ pub struct Store(pub emberkv::Store);
 
 #[derive(FromPyObject)]
 #[pyo3(from_item_all)]
-struct Opening {
+pub struct Resources {
     memory: Option<Size>,
     threads: Option<usize>,
     policy: String,
+}
+
+impl Resources {
+    pub fn options(self) -> emberkv::Result<StoreOptions> {
+        let mut options = emberkv::Store::options().policy(self.policy.parse()?);
+        if let Some(memory) = self.memory {
+            options = options.memory(memory.bytes("memory")? as usize);
+        }
+        Ok(self.threads.into_iter().fold(options, StoreOptions::threads))
+    }
+}
+
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+struct Opening {
     create: bool,
     tag: Option<String>,
     commit_every: f64,
@@ -28,20 +45,12 @@ struct Opening {
 #[pymethods]
 impl Store {
     #[new]
-    fn new(py: Python<'_>, path: PathBuf, how: Opening) -> PyResult<Self> {
+    fn new(py: Python<'_>, path: PathBuf, resources: Resources, how: Opening) -> PyResult<Self> {
         short(py, || {
             let interval =
                 Duration::try_from_secs_f64(how.commit_every.clamp(f64::MIN, u32::MAX.into()))
                     .map_err(|cause| Error::bad_input(format!("commit_every: {cause}")))?;
-            let mut options = emberkv::Store::options()
-                .policy(how.policy.parse()?)
-                .create(how.create)
-                .commit_every(interval);
-            if let Some(memory) = how.memory {
-                options = options.memory(memory.bytes("memory")? as usize);
-            }
-            options =
-                how.threads.into_iter().fold(options, |options, threads| options.threads(threads));
+            let options = resources.options()?.create(how.create).commit_every(interval);
             how.tag.into_iter().fold(options, |options, tag| options.tag(tag)).open(path).map(Self)
         })
     }
@@ -65,6 +74,25 @@ impl Store {
                 _ => KeyedTable::Raw(self.0.table(name, Raw::from_options(&options(chosen)?)?)?),
             }))
         })
+    }
+
+    fn cache(
+        &self,
+        py: Python<'_>,
+        name: &str,
+        disk: Option<Size>,
+        usage: Usage,
+    ) -> PyResult<Cache> {
+        short(py, || {
+            let disk = disk.map(|disk| disk.bytes("disk")).transpose()?;
+            let cache = usage.of(self.0.cache(name)?)?;
+            cache.0.check_private()?;
+            disk.map(|bytes| cache.0.set_disk_budget(bytes)).transpose().map(|_| cache)
+        })
+    }
+
+    fn matrices(&self, py: Python<'_>, name: &str) -> PyResult<Matrices> {
+        short(py, || self.0.matrices(name).map(Matrices))
     }
 
     fn drop_table(&self, py: Python<'_>, name: &str) -> PyResult<()> {

@@ -8,6 +8,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use emberkv_api::{Accessor, SaveKind, Survey};
 
+use super::keys::Input;
 use super::printer::Printer;
 use crate::{
     Error, Export, Exported, Import, Imported, Options, Pass, Report, Result, RowAccessor,
@@ -18,7 +19,7 @@ use crate::{
 pub(super) struct Key<'a>(pub &'a OsString, pub bool);
 
 impl Key<'_> {
-    fn bytes(&self) -> Result<Vec<u8>> {
+    pub fn bytes(&self) -> Result<Vec<u8>> {
         let refuse = |cause| Error::bad_input(format!("key {:?} is not base64: {cause}", self.0));
         if self.1 {
             BASE64_STANDARD.decode(self.0.as_bytes()).map_err(refuse)
@@ -39,7 +40,8 @@ pub(super) trait AnyTable {
     /// Prints the keys that have values, and returns which of them did.
     fn get(&self, keys: &[Key<'_>], out: &mut Printer) -> Result<Vec<bool>>;
     fn scan(&self, prefix: &Key<'_>, limit: usize, out: &mut Printer) -> Result<()>;
-    fn put(&self, key: &Key<'_>, value: Vec<u8>) -> Result<()>;
+    /// Returns the bytes that it read.
+    fn put(&self, key: &Key<'_>, value: &Input) -> Result<u64>;
     /// Returns how many of the keys had a value.
     fn delete(&self, keys: &[Key<'_>]) -> Result<usize>;
     fn alter(&self, options: &Options) -> Result<()>;
@@ -50,35 +52,38 @@ pub(super) trait AnyTable {
     fn survey(&self) -> Result<Option<Survey>>;
 }
 
-/// The calls that both kinds of table have under the same names.
+/// The calls that every kind of table has under the same names, on the table that `$table` gives.
 macro_rules! shared_calls {
-    () => {
+    ($save:ty, $table:expr) => {
         fn alter(&self, options: &Options) -> Result<()> {
-            self.alter(options)
+            $table(self).alter(options)
         }
 
         fn check_save(&self, kind: &str) -> Result<()> {
-            A::Save::parse(kind).map(drop)
+            <$save>::parse(kind).map(drop)
         }
 
         fn compact(&self, pass: Pass<'_, &str>) -> Result<Report> {
-            self.compact(pass.try_map(A::Save::parse)?)
+            $table(self).compact(pass.try_map(<$save>::parse)?)
         }
 
         fn import_from(&self, import: Import<'_>) -> Result<Imported> {
-            self.import_from(import)
+            $table(self).import_from(import)
         }
 
         fn export_to(&self, export: Export<'_>) -> Result<Exported> {
-            self.export_to(export)
+            $table(self).export_to(export)
         }
     };
 }
+#[cfg(feature = "matrix")]
+pub(super) use shared_calls;
 
 impl<A: RowAccessor> AnyTable for RowTable<A> {
-    shared_calls!();
+    shared_calls!(A::Save, std::convert::identity);
 
     fn get(&self, keys: &[Key<'_>], out: &mut Printer) -> Result<Vec<bool>> {
+        out.check_plain()?;
         let (keys, fields) =
             (keys.iter().map(Key::number).collect::<Result<Vec<_>>>()?, self.accessor()?.fields());
         let print = |(key, row): (&u64, Option<Vec<f32>>)| {
@@ -98,7 +103,7 @@ impl<A: RowAccessor> AnyTable for RowTable<A> {
         rows.try_for_each(|row| row.and_then(|(key, row)| out.row(key, &row, &fields)))
     }
 
-    fn put(&self, _: &Key<'_>, _: Vec<u8>) -> Result<()> {
+    fn put(&self, _: &Key<'_>, _: &Input) -> Result<u64> {
         Err(Error::bad_input(format!(
             "a {} table has rows, which come from `train` or `import`",
             A::NAME
@@ -115,9 +120,10 @@ impl<A: RowAccessor> AnyTable for RowTable<A> {
 }
 
 impl<A: Accessor> AnyTable for Table<A> {
-    shared_calls!();
+    shared_calls!(A::Save, std::convert::identity);
 
     fn get(&self, keys: &[Key<'_>], out: &mut Printer) -> Result<Vec<bool>> {
+        out.check_plain()?;
         let accessor = self.accessor()?;
         let print = |key: &Key<'_>| {
             let key = key.bytes()?;
@@ -138,8 +144,9 @@ impl<A: Accessor> AnyTable for Table<A> {
         items.try_for_each(|item| item.and_then(|item| out.value(item.key(), &item.value()?)))
     }
 
-    fn put(&self, key: &Key<'_>, value: Vec<u8>) -> Result<()> {
-        self.put_bytes(&key.bytes()?, &value.into())
+    fn put(&self, key: &Key<'_>, value: &Input) -> Result<u64> {
+        let bytes = value.bytes()?.into();
+        self.put_bytes(&key.bytes()?, &bytes).map(|()| bytes.len() as u64)
     }
 
     fn delete(&self, keys: &[Key<'_>]) -> Result<usize> {

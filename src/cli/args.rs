@@ -42,6 +42,9 @@ pub(super) enum Command {
     Tag(tags::Tag),
     Restore(tags::Restore),
     Stats(stats::Stats),
+    #[cfg(feature = "matrix")]
+    Convert(super::matrices::Convert),
+    Lineage(super::lineage::Lineage),
 }
 
 #[derive(clap::Args)]

@@ -7,13 +7,14 @@ use serde::Serialize;
 use super::Context;
 use super::args::{Day, Files};
 use super::output::{count, follow, grid, size};
-use crate::{Error, Pass, Report, Result};
+use crate::api::{Checkpoint, SaveKind};
+use crate::{Cache, Error, Pass, Report, Result};
 
 /// Shrink and save tables, or just reclaim their space
 #[derive(clap::Args)]
 #[command(after_help = "Example: emberkv compact model.ember --shrink --save delta --to 'out/{n}'")]
 pub(super) struct Compact {
-    /// The store's directory
+    /// The directory of a store or a shared cache
     store: PathBuf,
     /// The table [default: all of them]
     table: Option<String>,
@@ -30,6 +31,9 @@ pub(super) struct Compact {
     to: Option<PathBuf>,
     #[command(flatten)]
     files: Files,
+    /// Give a cache this disk budget first, such as 5GiB
+    #[arg(long, value_name = "SIZE", conflicts_with = "dry_run")]
+    disk: Option<bytesize::ByteSize>,
     /// Report what would happen, and change nothing
     #[arg(long)]
     dry_run: bool,
@@ -52,6 +56,12 @@ struct TableReport {
 
 impl Compact {
     pub fn run(self, context: &Context) -> Result<()> {
+        let mut summary =
+            Summary { total: Report::default(), dry_run: self.dry_run, tables: Vec::new() };
+        if let Some(cache) = context.shared_cache(&self.store)? {
+            summary.add("cache", self.over_cache(&cache, self.pass(None))?);
+            return context.output.summary(&summary, || summary.text());
+        }
         let store = context.open(&self.store)?;
         let names = match &self.table {
             Some(name) => vec![name.clone()],
@@ -72,17 +82,24 @@ impl Compact {
                 .check_save(kind)
                 .map_err(|cause| Error::bad_input(format!("table `{name}`: {cause}")))?;
         }
-        let mut summary =
-            Summary { total: Report::default(), dry_run: self.dry_run, tables: Vec::new() };
         for (name, table) in names.iter().zip(tables) {
             let bar = context.output.progress(format!("Compacting {name}"), Some(1));
             let progress = follow(&bar);
-            let report =
-                table.compact(self.pass((names.len() > 1).then_some(name)).progress(&progress))?;
+            let pass = self.pass((names.len() > 1).then_some(name)).progress(&progress);
+            let report = match super::cache_in(&store, name)? {
+                Some(cache) => self.over_cache(&cache, pass),
+                None => table.compact(pass),
+            }?;
             summary.add(name, report);
         }
         store.close()?;
         context.output.summary(&summary, || summary.text())
+    }
+
+    fn over_cache(&self, cache: &Cache, pass: Pass<'_, &str>) -> Result<Report> {
+        let pass = pass.try_map(Checkpoint::parse)?;
+        self.disk.map(|size| cache.set_disk_budget(size.as_u64())).transpose()?;
+        cache.compact(pass)
     }
 
     fn pass(&self, folder: Option<&String>) -> Pass<'_, &str> {

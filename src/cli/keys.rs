@@ -11,9 +11,9 @@ use super::Context;
 use super::any_table::Key;
 use super::args::TableName;
 use super::output::{count, size};
-use super::printer::Printer;
+use super::printer::{Printer, Wanted};
 use crate::store::check_name;
-use crate::{Error, Raw, Result};
+use crate::{Error, Options, Result};
 
 #[derive(clap::Args)]
 struct Spelling {
@@ -28,7 +28,7 @@ impl Spelling {
     }
 }
 
-/// Set the value of a key, making the store and a table of bytes if need be
+/// Set the value of a key, making the store and table if need be
 #[derive(clap::Args)]
 #[command(after_help = "Example: echo hello | emberkv put notes.ember notes greeting")]
 pub(super) struct Put {
@@ -36,34 +36,63 @@ pub(super) struct Put {
     name: TableName,
     /// The key
     key: OsString,
-    /// The file that holds the value [default: standard input]
-    file: Option<PathBuf>,
+    /// The accessor of a new table, such as matrix
+    #[arg(long, value_name = "NAME", default_value = "bytes")]
+    accessor: String,
     #[command(flatten)]
     spelling: Spelling,
+    #[command(flatten)]
+    value: Input,
+}
+
+#[derive(clap::Args)]
+pub(super) struct Input {
+    /// The file that holds the value [default: standard input]
+    file: Option<PathBuf>,
+    /// The format of a matrix or frame [default: as its .mtd file or extension says]
+    #[cfg(feature = "matrix")]
+    #[arg(long, value_name = "F")]
+    pub format: Option<String>,
+    #[cfg(feature = "matrix")]
+    #[command(flatten)]
+    pub layout: super::matrices::Layout,
+}
+
+impl Input {
+    pub fn path(&self) -> Option<&Path> {
+        self.file.as_deref().filter(|&file| file != Path::new("-"))
+    }
+
+    pub fn bytes(&self) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        match self.path() {
+            Some(file) if file.metadata().at(file)?.len() > crate::keyed::LARGEST_VALUE => {
+                Err(Error::bad_input(format!("{} is over the limit of 16 GiB", file.display())))
+            }
+            Some(file) => std::fs::read(file).at(file),
+            None => std::io::stdin()
+                .read_to_end(&mut bytes)
+                .map(|_| bytes)
+                .at("standard input".as_ref()),
+        }
+    }
 }
 
 impl Put {
     pub fn run(self, context: &Context) -> Result<()> {
         let name = &self.name.table;
         check_name("table", name)?;
-        let mut value = Vec::new();
-        match self.file.filter(|file| file != Path::new("-")) {
-            Some(file) if file.metadata().at(&file)?.len() > crate::keyed::LARGEST_VALUE => {
-                return Err(Error::bad_input(format!(
-                    "{} is over the limit of 16 GiB",
-                    file.display()
-                )));
-            }
-            Some(file) => value = std::fs::read(&file).at(&file)?,
-            None => _ = std::io::stdin().read_to_end(&mut value).at("standard input".as_ref())?,
-        }
-        let (store, bytes) = (context.options.open(&self.name.store)?, value.len() as u64);
+        self.value.path().map(|file| file.metadata().at(file)).transpose()?;
+        let store = context.options.open(&self.name.store)?;
         // If the put fails, no new table is committed.
-        store.shared().all_or_poison(|| {
+        let bytes = store.shared().all_or_poison(|| {
             if store.shared().table(name).is_err() {
-                store.table(name, Raw)?;
+                context.registry.prepare(&self.accessor, &Options::new())?(&store, name)?;
             }
-            context.registry.open(&store, name)?.put(&Key(&self.key, self.spelling.base64), value)
+            context
+                .registry
+                .open(&store, name)?
+                .put(&Key(&self.key, self.spelling.base64), &self.value)
         })?;
         store.close()?;
         context.output.summary(&json!({"bytes": bytes}), || format!("Stored {}.", size(bytes)))
@@ -79,9 +108,8 @@ pub(super) struct Get {
     /// The keys
     #[arg(required = true, value_name = "KEY", allow_negative_numbers = true)]
     keys: Vec<OsString>,
-    /// Write to this file instead
-    #[arg(long, value_name = "FILE")]
-    to: Option<PathBuf>,
+    #[command(flatten)]
+    wanted: Wanted,
     #[command(flatten)]
     spelling: Spelling,
 }
@@ -89,7 +117,7 @@ pub(super) struct Get {
 impl Get {
     pub fn run(self, context: &Context) -> Result<()> {
         let (store, mut out) =
-            (context.open(&self.name.store)?, Printer::new(context.output.json, self.to));
+            (context.open(&self.name.store)?, Printer::new(context.output.json, self.wanted));
         let found = context
             .registry
             .open(&store, &self.name.table)?
@@ -128,7 +156,7 @@ pub(super) struct Scan {
 impl Scan {
     pub fn run(self, context: &Context) -> Result<()> {
         let (store, mut out) =
-            (context.open(&self.name.store)?, Printer::new(context.output.json, None));
+            (context.open(&self.name.store)?, Printer::new(context.output.json, Wanted::default()));
         let (prefix, limit) = (self.prefix.unwrap_or_default(), self.limit.unwrap_or(usize::MAX));
         context.registry.open(&store, &self.name.table)?.scan(
             &Key(&prefix, self.spelling.base64),

@@ -6,6 +6,9 @@ mod compact;
 #[cfg(feature = "ctr")]
 mod demo;
 mod keys;
+mod lineage;
+#[cfg(feature = "matrix")]
+mod matrices;
 mod output;
 mod printer;
 mod registry;
@@ -26,7 +29,9 @@ use clap::Parser;
 use output::Output;
 pub use registry::Registry;
 
-use crate::{Error, Result, Store, StoreOptions};
+use crate::api::Configured;
+use crate::lineage::{CacheOptions, Entries, is_cache};
+use crate::{Cache, Error, Result, Store, StoreOptions};
 
 /// What every command has at hand.
 struct Context {
@@ -39,6 +44,18 @@ impl Context {
     fn open(&self, path: &Path) -> Result<Store> {
         self.options.clone().create(false).open(path)
     }
+
+    /// The shared cache at `path`, if that is what is there.
+    fn shared_cache(&self, path: &Path) -> Result<Option<Cache>> {
+        is_cache(path).then(|| CacheOptions::from(self.options.clone()).open(path)).transpose()
+    }
+}
+
+/// The table `name` as a cache, if that is what it is.
+fn cache_in(store: &Store, name: &str) -> Result<Option<Cache>> {
+    (store.shared().table(name)?.meta().accessor == Entries::NAME)
+        .then(|| store.cache(name))
+        .transpose()
 }
 
 /// Runs the command that the process was started with, and returns its exit status: 0 done,
@@ -70,6 +87,9 @@ pub fn run_with(registry: Registry, arguments: impl IntoIterator<Item = OsString
         Command::Tag(tag) => tag.run(&context),
         Command::Restore(restore) => restore.run(&context),
         Command::Stats(stats) => stats.run(&context),
+        #[cfg(feature = "matrix")]
+        Command::Convert(convert) => convert.run(&context),
+        Command::Lineage(lineage) => lineage.run(&context),
     };
     match outcome {
         Ok(()) => 0,

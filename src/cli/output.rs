@@ -90,3 +90,9 @@ pub(super) fn count(number: u64) -> String {
 pub(super) fn optional(figure: Option<impl std::fmt::Display>) -> String {
     figure.map_or("-".to_owned(), |figure| format!("{figure:.4}"))
 }
+
+/// Keeps a user's text from steering a terminal.
+pub(super) fn printable(text: &str) -> String {
+    text.trim_end_matches('\n')
+        .replace(|letter: char| letter.is_control() && !"\n\t".contains(letter), "\u{fffd}")
+}

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, BufWriter, IsTerminal, Write};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use emberkv_api::{AtPath, Field};
@@ -12,27 +13,62 @@ use crate::keyed::jsonl;
 
 type Out = BufWriter<Box<dyn Write>>;
 
+#[derive(clap::Args, Default)]
+pub(super) struct Wanted {
+    /// Write to this file instead
+    #[arg(long, value_name = "FILE")]
+    pub to: Option<PathBuf>,
+    /// The format of a matrix or frame [default: as the extension says, or else csv]
+    #[arg(long, value_name = "F")]
+    pub format: Option<String>,
+    /// Only these rows of a matrix or frame, counted from 1
+    #[arg(long, value_name = "FIRST:LAST", value_parser = span)]
+    pub rows: Option<Range<usize>>,
+    /// Only these columns
+    #[arg(long, value_name = "FIRST:LAST", value_parser = span)]
+    pub cols: Option<Range<usize>>,
+}
+
+fn span(text: &str) -> Result<Range<usize>, &'static str> {
+    let (first, last) = text.split_once(':').unwrap_or((text, text));
+    let first = first.parse().ok().and_then(|first: usize| first.checked_sub(1));
+    first
+        .zip(last.parse().ok())
+        .map(|(first, last)| first..last)
+        .ok_or("expected FIRST:LAST, from 1")
+}
+
 pub(super) struct Printer {
-    json: bool,
-    to: Option<PathBuf>,
+    pub json: bool,
+    pub wanted: Wanted,
     /// Opened on first use, so that a get which finds nothing leaves a file as it was.
     out: Option<Out>,
 }
 
 impl Printer {
-    pub fn new(json: bool, to: Option<PathBuf>) -> Self {
-        Self { json, to, out: None }
+    pub fn new(json: bool, wanted: Wanted) -> Self {
+        Self { json, wanted, out: None }
+    }
+
+    /// Fails if something is wanted that only matrices and frames have.
+    pub fn check_plain(&self) -> Result<()> {
+        match self.wanted {
+            Wanted { format: None, rows: None, cols: None, .. } => Ok(()),
+            _ => Err(crate::Error::bad_input(
+                "--format, --rows and --cols are for matrices and frames",
+            )),
+        }
     }
 
     pub fn takes_raw_bytes(&self) -> bool {
-        !self.json && (self.to.is_some() || !io::stdout().is_terminal())
+        !self.json && (self.wanted.to.is_some() || !io::stdout().is_terminal())
     }
 
     pub fn with(&mut self, print: impl FnOnce(&mut Out) -> io::Result<()>) -> Result<()> {
-        let path = self.to.as_deref().unwrap_or(Path::new(STDOUT));
+        let path = self.wanted.to.as_deref().unwrap_or(Path::new(STDOUT));
         let out = match &mut self.out {
             Some(out) => out,
-            none if self.to.is_some() => {
+            none if self.wanted.to.is_some() => {
                 none.insert(BufWriter::new(Box::new(File::create(path).at(path)?)))
             }
             none => none.insert(BufWriter::with_capacity(64 << 10, Box::new(io::stdout()))),

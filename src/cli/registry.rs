@@ -22,6 +22,9 @@ impl Registry {
     /// The accessors whose cargo features are on.
     pub fn builtin() -> Self {
         let registry = Self::default().with_accessor::<Raw>().with_accessor::<Typed<rmpv::Value>>();
+        let registry = registry.with_accessor::<crate::lineage::Entries>();
+        #[cfg(feature = "matrix")]
+        let registry = registry.with_blocks::<crate::Matrix>();
         #[cfg(feature = "ctr")]
         let registry =
             registry.with_row_accessor::<crate::Ctr>().with_row_accessor::<crate::Embedding>();
@@ -40,6 +43,14 @@ impl Registry {
         };
         self.0.insert(A::NAME, entry);
         self
+    }
+
+    #[cfg(feature = "matrix")]
+    fn with_blocks<B: crate::matrix::Block>(self) -> Self {
+        let mut registry = self.with_accessor::<crate::matrix::Blocks<B>>();
+        let entry = registry.0.get_mut(B::KIND).expect("it was just added");
+        entry.open = |store, name| Ok(Box::new(store.blocks::<B>(name)?));
+        registry
     }
 
     /// Adds a row accessor, under its own name.

@@ -15,7 +15,7 @@ const BAR_WIDTH: u64 = 30;
 #[derive(clap::Args)]
 #[command(after_help = "Example: emberkv stats model.ember")]
 pub(super) struct Stats {
-    /// The store's directory
+    /// The directory of a store or a shared cache
     store: PathBuf,
     /// Leave out what takes a read of every row
     #[arg(long)]
@@ -39,6 +39,23 @@ struct Table {
 
 impl Stats {
     pub fn run(self, context: &Context) -> Result<()> {
+        if let Some(cache) = context.shared_cache(&self.store)? {
+            let (entries, budget) = (cache.list()?, cache.stats()?.disk_budget);
+            let (len, bytes) =
+                (entries.len() as u64, entries.iter().map(|entry| entry.bytes).sum());
+            let seconds: f64 =
+                entries.iter().fold(0.0, |sum, entry| sum + entry.cost.as_secs_f64());
+            let fields = serde_json::json!({"entries": len, "disk_bytes": bytes, "disk_budget": budget, "compute_seconds": seconds});
+            let text = || {
+                format!(
+                    "{} entries in {} of {}, which took {seconds:.1} s to compute.",
+                    count(len),
+                    size(bytes),
+                    size(budget)
+                )
+            };
+            return context.output.summary(&fields, text);
+        }
         let store = context.open(&self.store)?;
         let stats = store.stats()?;
         let tables = stats.tables.into_iter().map(|stats| {

@@ -1,4 +1,4 @@
-//! The hot tier of a keyed table: a hash map that knows what each of its entries is worth.
+//! The hot tier of a keyed table or a lineage cache: a hash map that knows what each of its entries is worth.
 //!
 //! A hit only bumps a counter. When memory is short, one scan scores every entry and the lowest
 //! thirty-second goes. The hits of an evicted key are remembered for a while, so that a key which
@@ -21,8 +21,8 @@ const GHOSTS_PER_ENTRY: usize = 4;
 const READ_NANOS: f32 = 4000.0;
 const READ_NANOS_PER_BYTE: f32 = 0.01;
 
-pub(super) struct Slot<T> {
-    pub value: T,
+struct Slot<T> {
+    value: T,
     hash: u64,
     bytes: u32,
     /// What a miss costs, in nanoseconds.
@@ -37,7 +37,7 @@ pub(super) struct Slot<T> {
 #[derive(Clone, Copy, Default)]
 struct Ghost(u16, u8, u8);
 
-pub(super) struct Cache<T> {
+pub(crate) struct Cache<T> {
     policy: Policy,
     slots: HashTable<Slot<T>>,
     ghosts: Vec<Ghost>,
@@ -97,6 +97,11 @@ impl<T> Cache<T> {
         Some(&slot.value)
     }
 
+    /// Finds a value without counting a hit.
+    pub fn peek(&self, hash: u64, is: impl Fn(&T) -> bool) -> Option<&T> {
+        self.slots.find(hash, |slot| slot.hash == hash && is(&slot.value)).map(|slot| &slot.value)
+    }
+
     /// Adds the value that `make` builds from the one it replaces, which `is` picks out.
     pub fn put(
         &mut self,
@@ -152,7 +157,7 @@ impl<T> Cache<T> {
     }
 
     /// Evicts at least `bytes` and a thirty-second of the values, of those that `may_go`.
-    pub fn evict(&mut self, bytes: usize, may_go: impl Fn(&T) -> bool) {
+    pub fn evict(&mut self, bytes: usize, may_go: impl Fn(&T) -> bool, mut gone: impl FnMut(&T)) {
         // The cut-off comes from an even sample, so that this needs little memory of its own.
         let stride = self.slots.len() / (1 << 15) + 1;
         let sample = self.slots.iter().step_by(stride).filter(|slot| may_go(&slot.value));
@@ -173,6 +178,7 @@ impl<T> Cache<T> {
         slots.retain(|slot| {
             let stays = self.rank(slot) > cut_off || !may_go(&slot.value);
             if !stays {
+                gone(&slot.value);
                 self.bytes -= slot.bytes as usize;
                 let at = ghost_of(slot.hash, self.ghosts.len());
                 self.ghosts[at] = Ghost(slot.hash as u16, *slot.hits.get_mut(), self.decays);
@@ -205,7 +211,7 @@ mod tests {
                 (misses, lost) = (misses + 1, lost + cost.miss.as_secs_f64());
                 cache.put(hash, |()| true, bytes, cost, |_| ());
                 if cache.bytes > capacity {
-                    cache.evict(cache.bytes - capacity, |()| true);
+                    cache.evict(cache.bytes - capacity, |()| true, |()| ());
                 }
                 assert!(cache.bytes <= capacity);
             }

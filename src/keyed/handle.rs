@@ -58,7 +58,17 @@ impl<A: Accessor> Table<A> {
     }
 
     pub(crate) fn get_bytes(&self, accessor: &A, key: &[u8]) -> Result<Option<Bytes>> {
-        let (item, missed) = self.values.get(key, |bytes| accessor.cost(bytes))?;
+        self.fetch(accessor, key, usize::MAX)
+    }
+
+    /// The same, but a large value stays out of the hot tier.
+    pub(crate) fn get_cold(&self, key: &[u8]) -> Result<Option<Bytes>> {
+        self.fetch(&*self.in_force()?, key, 0)
+    }
+
+    #[inline]
+    fn fetch(&self, accessor: &A, key: &[u8], largest_kept: usize) -> Result<Option<Bytes>> {
+        let (item, missed) = self.values.get(key, largest_kept, |bytes| accessor.cost(bytes))?;
         // A table that has just been closed is empty, and that must not pass for an answer.
         if missed {
             self.check()?;
@@ -75,7 +85,7 @@ impl<A: Accessor> Table<A> {
 
     /// Sets the value of `key`.
     pub fn put(&self, key: impl AsRef<[u8]>, value: &A::Input) -> Result<()> {
-        let item = self.item(&*self.in_force()?, key.as_ref(), value)?;
+        let item = self.item(&*self.in_force()?, key.as_ref(), value, usize::MAX)?;
         self.write(|| Ok([item]))
     }
 
@@ -114,23 +124,38 @@ impl<A: Accessor> Table<A> {
     ) -> Result<()> {
         let (accessor, key) = (self.accessor()?, key.as_ref());
         self.write(|| match change(self.get(key)?)? {
-            Some(value) => Ok([self.item(&accessor, key, value.borrow())?]),
+            Some(value) => Ok([self.item(&accessor, key, value.borrow(), usize::MAX)?]),
             None => Ok([self.tombstone(key)?]),
         })
     }
 
     /// Starts a batch of writes that take effect together.
     pub fn batch(&self) -> Result<Batch<'_, A>> {
-        Ok(Batch { table: self, accessor: self.accessor()?, items: Vec::new() })
+        let room = self.shared().budget.buffer_memory();
+        Ok(Batch { table: self, accessor: self.accessor()?, items: Vec::new(), room })
     }
 
-    pub(super) fn item(&self, accessor: &A, key: &[u8], value: &A::Input) -> Result<(Item, Cost)> {
+    pub(super) fn item(
+        &self,
+        accessor: &A,
+        key: &[u8],
+        value: &A::Input,
+        largest_held: usize,
+    ) -> Result<(Item, Cost)> {
         let bytes = accessor.encode(value).map_err(|error| Item::blame(key, error))?;
-        Ok((Item::new(key, &bytes, Now::new(), &self.values.files)?, accessor.cost(&bytes)))
+        let (files, now) = (&self.values.files, Now::new());
+        let largest = largest_held.min(files.budget.largest_hot_value());
+        Ok((Item::holding_at_most(largest, key, &bytes, now, files)?, accessor.cost(&bytes)))
     }
 
     pub(super) fn tombstone(&self, key: &[u8]) -> Result<(Item, Cost)> {
         Ok((Item::tombstone(key, &self.values.files)?, Cost::default()))
+    }
+
+    /// Keeps out others who build a batch from what they read.
+    #[cfg(feature = "matrix")]
+    pub(crate) fn turn(&self) -> impl Sized {
+        self.values.series.lock()
     }
 
     /// Writes the items that `prepare` makes, with no other write since it began.
@@ -237,11 +262,11 @@ impl<A: Accessor> Table<A> {
         self.check().map(|()| Cow::Borrowed(&self.known.0))
     }
 
-    fn shared(&self) -> &Shared {
+    pub(crate) fn shared(&self) -> &Shared {
         self.store.shared()
     }
 
-    fn check(&self) -> Result<()> {
+    pub(crate) fn check(&self) -> Result<()> {
         self.shared().check()?;
         self.core.check()
     }

@@ -58,6 +58,16 @@ pub(super) fn joined(key: &[u8], value: &[u8]) -> Bytes {
 impl Item {
     /// A value that would take up much of the budget goes straight to a blob, without a copy.
     pub fn new(key: &[u8], value: &[u8], now: Now, files: &Arc<Files>) -> Result<Self> {
+        Self::holding_at_most(files.budget.largest_hot_value(), key, value, now, files)
+    }
+
+    pub fn holding_at_most(
+        largest: usize,
+        key: &[u8],
+        value: &[u8],
+        now: Now,
+        files: &Arc<Files>,
+    ) -> Result<Self> {
         if key.len() > LONGEST_KEY {
             let (start, len) = (key[..20].escape_ascii(), key.len());
             return Err(Error::bad_input(format!(
@@ -70,9 +80,7 @@ impl Item {
                 key.escape_ascii()
             )));
         }
-        let blob = (value.len() > files.budget.largest_hot_value())
-            .then(|| Blob::write(value, files))
-            .transpose()?;
+        let blob = (value.len() > largest).then(|| Blob::write(value, files)).transpose()?;
         let bytes = joined(key, if blob.is_some() { &[] } else { value });
         Ok(Self { bytes, key_len: key.len() as u16, is_tombstone: false, written: now.0, blob })
     }

@@ -2,7 +2,7 @@
 
 mod batch;
 mod blob;
-mod cache;
+pub(crate) mod cache;
 mod handle;
 mod item;
 pub(crate) mod jsonl;

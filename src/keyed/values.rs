@@ -58,6 +58,9 @@ pub(crate) struct Values {
     state: RwLock<State>,
     /// Held by a write from start to end, so that a read-modify-write is atomic.
     pub writing: Mutex<()>,
+    /// Held while a matrix or frame replaces the blocks of another.
+    #[cfg(feature = "matrix")]
+    pub series: Mutex<()>,
     merging: Mutex<()>,
     /// Held by whoever changes the layers.
     flushing: Mutex<()>,
@@ -102,6 +105,8 @@ impl Values {
         let values = Arc::new(Self {
             state,
             writing,
+            #[cfg(feature = "matrix")]
+            series: Mutex::default(),
             merging,
             flushing,
             files: Arc::clone(files),
@@ -119,6 +124,7 @@ impl Values {
     pub fn get(
         &self,
         key: &[u8],
+        largest_blob: usize,
         cost: impl FnOnce(&[u8]) -> Cost,
     ) -> Result<(Option<Item>, bool)> {
         let (hash, is) = (self.hasher.hash_one(key), |cached: &Cached| cached.item.key() == key);
@@ -134,10 +140,9 @@ impl Values {
         let Some(mut item) = found.filter(|item| !item.is_tombstone) else {
             return Ok((None, true));
         };
-        if let Some(blob) = item
-            .blob
-            .take_if(|blob| blob.record.len <= self.files.budget.largest_hot_value() as u64)
-        {
+        if let Some(blob) = item.blob.take_if(|blob| {
+            blob.record.len <= self.files.budget.largest_hot_value().min(largest_blob) as u64
+        }) {
             item.bytes = blob.read(key)?.into();
         }
         if item.blob.is_none() {
@@ -218,7 +223,7 @@ impl Values {
             self.flush()?;
         }
         let state = &mut *self.state.write();
-        state.cache.evict(bytes, |cached| cached.generation < state.unwritten_from);
+        state.cache.evict(bytes, |cached| cached.generation < state.unwritten_from, |_| ());
         self.charge.set(state.bytes());
         Ok(())
     }

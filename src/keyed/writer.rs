@@ -19,7 +19,7 @@ const BLOCKS_PER_GROUP: usize = 128;
 const WRITE_BYTES: usize = 256 << 10;
 /// Above this a value is a blob. Below it, a file and a sync of its own would cost more than
 /// copying it in merges.
-const LARGEST_INLINE: usize = 128 << 10;
+pub(super) const LARGEST_INLINE: usize = 128 << 10;
 const ZSTD_LEVEL: i32 = 1;
 /// After a block that zstd could not shrink by an eighth, up to so many are left plain untried.
 const LONGEST_PAUSE: u32 = 32;

@@ -1,6 +1,7 @@
 //! Passes: reading a table through to shrink it, save it or reclaim its space, and
 //! loading rows into it.
 
+mod cache;
 mod driver;
 mod export;
 mod import;
@@ -15,6 +16,7 @@ mod watch;
 use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
 
+pub(crate) use cache::over_cache;
 use driver::Output;
 pub(crate) use driver::advanced;
 pub use export::{Export, Exported};

@@ -20,7 +20,7 @@ pub(crate) use shared::Shared;
 pub use stats::{Stats, TableStats};
 
 use crate::table::{Core, Image};
-use crate::{RowTable, Table};
+use crate::{Cache, RowTable, Table};
 
 /// An open store. Clones and table handles share it, and the last of them to go closes it.
 #[derive(Clone)]
@@ -58,6 +58,12 @@ impl Store {
         let table = Table::new(self, core)?;
         altered.map(|options| table.alter(&options)).transpose()?;
         Ok(table)
+    }
+
+    /// Opens or creates a lineage cache in the table `name`, under this store's memory budget. The
+    /// table's option `disk` is its disk budget.
+    pub fn cache(&self, name: &str) -> Result<Cache> {
+        Cache::in_table(self, name)
     }
 
     /// The table, and the options of `accessor` if they call for it to be altered.

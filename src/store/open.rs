@@ -111,6 +111,11 @@ impl StoreOptions {
         Self { memory: self.memory.or(Some(bytes)), ..self }
     }
 
+    /// A budget of its own, and the threads, for a shared cache.
+    pub(crate) fn budget(&self) -> Result<(Arc<Budget>, usize)> {
+        self.resources().map(|(memory, threads)| (Budget::new(memory, self.policy), threads))
+    }
+
     fn resources(&self) -> Result<(usize, usize)> {
         let memory = self.memory.unwrap_or_else(|| (usable_memory() / 4).max(SMALLEST_BUDGET));
         if memory < SMALLEST_BUDGET {

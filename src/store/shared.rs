@@ -36,6 +36,8 @@ pub(crate) struct Shared {
     pub tables: Mutex<BTreeMap<String, Arc<Core>>>,
     /// Held by whoever adds or removes tables.
     pub(super) roster: Mutex<()>,
+    /// The lineage caches in use, by the id of their tables.
+    pub caches: crate::lineage::OpenCaches,
     /// Whether this is a tag.
     pub read_only: bool,
     /// `None` in a tag, and once the store is closed.
@@ -66,6 +68,7 @@ impl Shared {
             gate: RwLock::default(),
             tables: Mutex::new(tables),
             roster: Mutex::default(),
+            caches: Default::default(),
             read_only: committer.is_none(),
             committer: Mutex::new(committer),
             merger: Signal::default(),

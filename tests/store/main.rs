@@ -2,6 +2,7 @@
 
 mod ageing;
 mod bad_input;
+mod cache;
 mod click_logs;
 mod commands;
 mod crashes;
@@ -12,6 +13,9 @@ mod imports;
 mod keyed;
 mod keyed_model;
 mod kit;
+mod lineage;
+mod matrix_files;
+mod matrix_tables;
 mod model;
 mod paddle_recordings;
 mod randomness;
@@ -19,5 +23,7 @@ mod real_data;
 mod saves;
 mod serving;
 mod support;
+mod systemds;
 mod tags;
 mod tiers;
+mod traced;

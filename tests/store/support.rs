@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use emberkv::api::Configured;
-use emberkv::{Ctr, Options, RowTable, Store};
+use emberkv::matrix::Block;
+use emberkv::{Ctr, Matrix, Options, RowTable, Store};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -166,4 +167,38 @@ pub fn click_log(examples: usize, fields: usize, seed: u64) -> String {
             + "\n"
     };
     (0..examples).map(&mut line).collect()
+}
+
+/// A file that SystemDS read or wrote.
+pub fn recorded(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/systemds").join(name)
+}
+
+pub fn read_matrix(path: &Path) -> emberkv::Result<Matrix> {
+    Matrix::read(path, &Default::default())
+}
+
+/// Cells from 1 to 2, of which about the share `density` are not 0 instead.
+pub fn random_matrix(rows: usize, cols: usize, density: f64, seed: u64) -> Matrix {
+    let mut random = fastrand::Rng::with_seed(seed);
+    let values: Vec<_> = (0..rows * cols)
+        .map(|_| if random.f64() < density { 1.0 + random.f64() } else { 0.0 })
+        .collect();
+    let dense = Matrix::dense(rows, cols, &values).unwrap();
+    if density < 0.4 {
+        Matrix::sparse(rows, cols, dense.non_zeros().collect()).unwrap()
+    } else {
+        dense
+    }
+}
+
+#[track_caller]
+pub fn assert_close(left: &Matrix, right: &Matrix) {
+    assert_eq!(left.shape(), right.shape());
+    for (a, b) in left.values().unwrap().iter().zip(&*right.values().unwrap()) {
+        assert!(
+            a == b || a.is_nan() && b.is_nan() || (a - b).abs() <= 1e-11 * a.abs().max(1.0),
+            "{a} is not {b}"
+        );
+    }
 }

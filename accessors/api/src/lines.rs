@@ -49,23 +49,25 @@ impl Line<'_> {
     }
 }
 
+/// The text in `file` as UTF-8, without compression or a byte-order mark.
+pub fn open_text(file: File, name: &Path) -> Result<Box<dyn Read + Send>> {
+    let mut file = BufReader::with_capacity(BLOCK, file);
+    let bytes: Box<dyn Read + Send> = match file.fill_buf().at(name)? {
+        [0x1f, 0x8b, ..] => Box::new(MultiGzDecoder::new(file)),
+        [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
+            Box::new(zstd::Decoder::with_buffer(file).at(name)?)
+        }
+        _ => Box::new(file),
+    };
+    Ok(Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes)))
+}
+
 impl Lines {
     /// The lines of `file`, which errors call `name`.
     pub fn new(file: File, name: &Path) -> Result<Self> {
-        let mut file = BufReader::with_capacity(BLOCK, file);
-        let bytes: Box<dyn Read + Send> = match file.fill_buf().at(name)? {
-            [0x1f, 0x8b, ..] => Box::new(MultiGzDecoder::new(file)),
-            [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
-                Box::new(zstd::Decoder::with_buffer(file).at(name)?)
-            }
-            _ => Box::new(file),
-        };
-        let source = Box::new(
-            DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes),
-        );
         Ok(Self {
             name: name.to_owned(),
-            source,
+            source: open_text(file, name)?,
             buffer: Vec::new(),
             at: 0,
             number: 0,

@@ -1,0 +1,75 @@
+//! Memory for a large value that is being built.
+
+use std::ops::{Deref, DerefMut};
+
+use bytes::Bytes;
+use memmap2::MmapMut;
+
+use crate::{Error, Result};
+
+/// From this size, huge pages make the first touch several times as fast.
+const SMALLEST_MAPPING: usize = 4 << 20;
+
+/// Zeroed bytes, aligned for any 64-bit number, that become [`Bytes`] without a copy.
+pub struct Buffer(Owner);
+
+enum Owner {
+    Heap(Vec<u64>, usize),
+    Mapping(MmapMut),
+}
+
+impl Buffer {
+    /// `len` zeros, or an error if the system has no such room.
+    pub fn new(len: usize) -> Result<Self> {
+        if len < SMALLEST_MAPPING {
+            return Ok(Self(Owner::Heap(vec![0; len.div_ceil(8)], len)));
+        }
+        let refuse = |cause| Error::bad_input(format!("no memory for {len} bytes: {cause}"));
+        let map = MmapMut::map_anon(len).map_err(refuse)?;
+        #[cfg(target_os = "linux")]
+        let _ = map.advise(memmap2::Advice::HugePage);
+        Ok(Self(Owner::Mapping(map)))
+    }
+
+    /// `bytes` themselves if they are aligned, and else a copy that is.
+    pub fn aligned(bytes: Bytes) -> Result<Bytes> {
+        if bytes.as_ptr().cast::<u64>().is_aligned() {
+            return Ok(bytes);
+        }
+        let mut copy = Self::new(bytes.len())?;
+        copy.copy_from_slice(&bytes);
+        Ok(copy.into())
+    }
+}
+
+impl Deref for Buffer {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        match &self.0 {
+            Owner::Heap(words, len) => &bytemuck::cast_slice(words)[..*len],
+            Owner::Mapping(map) => map,
+        }
+    }
+}
+
+impl DerefMut for Buffer {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        match &mut self.0 {
+            Owner::Heap(words, len) => &mut bytemuck::cast_slice_mut(words)[..*len],
+            Owner::Mapping(map) => map,
+        }
+    }
+}
+
+impl AsRef<[u8]> for Buffer {
+    fn as_ref(&self) -> &[u8] {
+        self
+    }
+}
+
+impl From<Buffer> for Bytes {
+    fn from(buffer: Buffer) -> Self {
+        Self::from_owner(buffer)
+    }
+}

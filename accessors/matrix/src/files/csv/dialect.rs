@@ -1,0 +1,304 @@
+//! Works out from a file's first rows what neither the caller nor a `.mtd` file has said: the
+//! separator, a title, a header, empty margins and the decimal mark.
+
+use std::collections::{BTreeMap, HashSet};
+use std::ops::Range;
+
+use emberkv_api::{Error, Result};
+
+use super::{Text, scan};
+use crate::files::{Format, MOST_COLUMNS, Source, numbers, quote};
+
+const SAMPLE_ROWS: usize = 200;
+
+pub(super) struct Dialect {
+    pub separator: u8,
+    /// The cells in a row, and those that are not an empty margin.
+    pub cols: usize,
+    pub used: Range<usize>,
+    pub names: Option<Vec<String>>,
+    /// Whether a `.mtd` file describes it, so that a row of empty cells is a row.
+    pub is_exact: bool,
+    /// For each cell in a row, whether its numbers are written as in `1.234,5`.
+    decimal_commas: Vec<bool>,
+}
+
+/// One of the first rows.
+struct Sample {
+    cells: Vec<Vec<u8>>,
+    /// Where it is in the text.
+    span: Range<usize>,
+}
+
+impl Sample {
+    fn filled(&self) -> usize {
+        self.cells.iter().filter(|cell| !cell.is_empty()).count()
+    }
+
+    fn cell(&self, col: usize) -> &[u8] {
+        self.cells.get(col).map_or(&[], Vec::as_slice)
+    }
+}
+
+/// The first rows from `start` on, as far as they parse.
+fn samples(text: &[u8], start: usize, separator: u8) -> impl Iterator<Item = Sample> {
+    let mut rest = &text[start..];
+    std::iter::from_fn(move || {
+        let (start, mut cells) = (text.len() - rest.len(), Vec::new());
+        let keep = |out: &mut Vec<u8>, _| {
+            cells.extend((cells.len() <= MOST_COLUMNS).then(|| std::mem::take(out)))
+        };
+        scan::row(&mut rest, separator, &mut Vec::new(), keep).ok()?;
+        Some(Sample { cells, span: start..text.len() - rest.len() })
+    })
+    .fuse()
+}
+
+fn filled_samples(text: &[u8], start: usize, separator: u8) -> Vec<Sample> {
+    samples(text, start, separator).filter(|row| row.filled() > 0).take(SAMPLE_ROWS).collect()
+}
+
+/// The most common number of cells, and how many rows have it.
+fn usual_width(rows: &[Sample]) -> (usize, usize) {
+    let mut votes = BTreeMap::new();
+    rows.iter().for_each(|row| *votes.entry(row.cells.len()).or_insert(0) += 1);
+    votes.into_iter().max_by_key(|&(width, count)| (count, width)).unwrap_or_default()
+}
+
+fn likeliest_separator(text: &[u8], start: usize) -> u8 {
+    let fit = |&separator: &u8| {
+        let rows = filled_samples(text, start, separator);
+        let (width, count) = usual_width(&rows);
+        // Commas turn up inside cells far more often than the others do.
+        (width > 1 && 2 * count >= rows.len(), count, separator != b',', width)
+    };
+    b",|;\t".iter().copied().max_by_key(fit).filter(|best| fit(best).0).unwrap_or(b',')
+}
+
+/// A number with its decimal mark as a point and without marks between thousands.
+fn plain_number(cell: &[u8], decimal: u8, thousands: u8) -> Option<Vec<u8>> {
+    let (whole, fraction) =
+        cell.split_at(cell.iter().position(|&byte| byte == decimal).unwrap_or(cell.len()));
+    let mut groups = whole.strip_prefix(b"-").unwrap_or(whole).split(|&byte| byte == thousands);
+    let is_first = |group: &[u8]| (1..=3).contains(&group.len()) && group[0] != b'0';
+    if whole.contains(&thousands)
+        && !(is_first(groups.next()?) && groups.all(|group| group.len() == 3))
+    {
+        return None;
+    }
+    let whole = whole.iter().copied().filter(|&byte| byte != thousands);
+    let fraction = fraction.iter().map(|&byte| if byte == decimal { b'.' } else { byte });
+    Some(whole.chain(fraction).collect()).filter(|plain: &Vec<u8>| numbers::parse(plain).is_some())
+}
+
+fn is_value(cell: &[u8]) -> bool {
+    numbers::parse(cell).is_some()
+        || cell.len() > 1 && numbers::truth(cell).is_some()
+        || plain_number(cell, b',', b'.').is_some()
+}
+
+impl Dialect {
+    /// The dialect, and where the first row of data starts.
+    pub fn of(
+        source: &Source,
+        part: &Text,
+        all_text: impl FnOnce(&[String]) -> Option<bool>,
+    ) -> Result<(Self, usize)> {
+        let (text, how, stated) = (&part.pending[..], &source.how, source.description.as_ref());
+        let after_line = |line: usize| {
+            memchr::memchr_iter(b'\n', text).nth(line).map_or(text.len(), |at| at + 1)
+        };
+        let mut start = how.skip.and_then(|lines| lines.checked_sub(1)).map_or(0, after_line);
+        let mut separator = how
+            .separator
+            .map(String::from)
+            .or(stated.map(|mtd| mtd.sep.clone().unwrap_or(",".into())));
+        // Excel reads and some programs write this first line.
+        if let [b's', b'e', b'p', b'=', named, b'\r' | b'\n', ..] = *text {
+            (start, separator) =
+                (start.max(after_line(0)), separator.or(Some(char::from(named).into())));
+        }
+        let separator = match separator.as_deref().map(str::as_bytes) {
+            Some(&[byte]) if !b"\"\r\n".contains(&byte) => byte,
+            Some(other) => {
+                return Err(source.error(format_args!("{} cannot separate cells", quote(other))));
+            }
+            None if source.format == Format::Tsv => b'\t',
+            None => likeliest_separator(text, start),
+        };
+        let mut rows = match stated {
+            Some(_) => samples(text, start, separator).take(SAMPLE_ROWS).collect(),
+            None => filled_samples(text, start, separator),
+        };
+        if stated.is_none() && how.skip.is_none() {
+            rows.drain(..titles(&rows, how.header));
+        }
+        let blank_lines =
+            rows.iter().take_while(|row| row.cells == [b""] && source.stated_shape().1 != Some(1));
+        rows.drain(..blank_lines.count());
+        let Some(first) = rows.first() else {
+            let cols = source.stated_shape().1.unwrap_or(0).min(MOST_COLUMNS);
+            let (names, decimal_commas) = (None, vec![false; cols]);
+            return Ok((
+                Self {
+                    separator,
+                    cols,
+                    used: 0..cols,
+                    names,
+                    is_exact: stated.is_some(),
+                    decimal_commas,
+                },
+                start,
+            ));
+        };
+        let cols = first.cells.len();
+        if cols > MOST_COLUMNS {
+            return Err(
+                source.error(format_args!("it has over the limit of {MOST_COLUMNS} columns"))
+            );
+        }
+        let line =
+            |row: &Sample| 1 + memchr::memchr_iter(b'\n', &text[..row.span.start]).count() as u64;
+        let words: Vec<_> =
+            first.cells.iter().map(|cell| String::from_utf8_lossy(cell).into_owned()).collect();
+        let said = how.header.or(stated.map(|mtd| mtd.header.unwrap_or(false)));
+        let has_header =
+            said.or_else(|| has_header(&rows)).or_else(|| all_text(&words)).ok_or_else(|| {
+                Error::bad_line(
+                    &part.path,
+                    line(first),
+                    "this may be a header or a row; give --header yes or --header no",
+                )
+            })?;
+        if has_header && first.cells.iter().any(|cell| str::from_utf8(cell).is_err()) {
+            return Err(Error::bad_line(
+                &part.path,
+                line(first),
+                "it is not UTF-8; save the file as that",
+            ));
+        }
+        let is_used = |col: &usize| {
+            stated.is_some() || !has_header || rows.iter().any(|row| !row.cell(*col).is_empty())
+        };
+        let used = (0..cols).find(is_used).unwrap_or(0)
+            ..(0..cols).rfind(is_used).map_or(0, |last| last + 1);
+        let body = &rows[usize::from(has_header)..];
+        let decimal_commas = match how.decimal {
+            Some('.' | ',') => vec![how.decimal == Some(','); cols],
+            Some(other) => return Err(Error::bad_input(format!("the decimal mark is `.` or `,`, not `{other}`"))),
+            None if stated.is_some() => vec![false; cols],
+            None => decimal_commas(body, cols, separator).map_err(|(row, cell)| {
+                let cause = format!("{} may have a decimal mark or one between thousands; give --decimal , or --decimal .", quote(cell));
+                Error::bad_line(&part.path, line(row), cause)
+            })?,
+        };
+        let (names, start) = match has_header {
+            true => (Some(words[used.clone()].to_vec()), first.span.end),
+            false => (None, first.span.start),
+        };
+        Ok((
+            Self { separator, cols, used, names, is_exact: stated.is_some(), decimal_commas },
+            start,
+        ))
+    }
+
+    /// The length of the header, if a later part starts with it again.
+    pub fn repeated_header(&self, text: &[u8]) -> usize {
+        let is_header = |row: &Sample| {
+            let cells = self.used.clone().map(|col| row.cell(col));
+            self.names.as_ref().is_some_and(|names| cells.eq(names.iter().map(String::as_bytes)))
+        };
+        samples(text, 0, self.separator).next().filter(is_header).map_or(0, |row| row.span.end)
+    }
+
+    /// Whether [`Self::mend_number`] could change or refuse a cell of this text without quotes.
+    pub fn mends_numbers(&self, text: &[u8]) -> bool {
+        self.decimal_commas.contains(&true) && memchr::memchr2(b'.', b',', text).is_some()
+    }
+
+    /// Rewrites the cell from `start` on as a plain number, if it is one with a decimal comma.
+    pub fn mend_number(&self, text: &mut Vec<u8>, start: usize, col: usize) -> Result<(), String> {
+        let cell = &text[start..];
+        if !self.decimal_commas[col] || !cell.iter().any(|byte| b".,".contains(byte)) {
+            return Ok(());
+        }
+        match plain_number(cell, b',', b'.') {
+            Some(plain) => drop(text.splice(start.., plain)),
+            None if numbers::parse(cell).is_some() => {
+                return Err(format!(
+                    "{} has a decimal point, and the file has decimal commas",
+                    quote(cell)
+                ));
+            }
+            None => {}
+        }
+        Ok(())
+    }
+}
+
+/// How many of the first rows are a title: sparse lines of text above something fuller.
+fn titles(rows: &[Sample], header: Option<bool>) -> usize {
+    let (width, _) = usual_width(rows);
+    let is_remark = |row: &&Sample| {
+        let is_sparse = row.filled() == 1 || row.cells.len() < width && row.filled() <= 2;
+        is_sparse
+            && width > 1
+            && row.cells.iter().find(|cell| !cell.is_empty()).is_some_and(|cell| !is_value(cell))
+    };
+    let count = rows.iter().take_while(is_remark).count();
+    // Rows as wide as the rest could be data, unless a header comes after them.
+    let is_header =
+        |row: &Sample| !row.cells.iter().any(|cell| is_value(cell)) && header != Some(false);
+    match rows.get(count) {
+        Some(next) if is_header(next) => count,
+        _ => rows[..count].iter().take_while(|row| row.cells.len() < width).count(),
+    }
+}
+
+/// Whether the first row names the columns, if the rows tell.
+fn has_header(rows: &[Sample]) -> Option<bool> {
+    let (first, body) = rows.split_first()?;
+    let is_missing = |cell: &[u8]| cell.is_empty() || cell == b"NA";
+    let below =
+        |col: usize| body.iter().map(move |row| row.cell(col)).filter(|cell| !is_missing(cell));
+    let holds_values = |col: usize| below(col).next().is_some() && below(col).all(is_value);
+    let mut words =
+        first.cells.iter().enumerate().filter(|(_, cell)| !is_missing(cell) && !is_value(cell));
+    if words.clone().any(|(col, _)| holds_values(col)) {
+        return Some(true);
+    }
+    let mut seen = HashSet::new();
+    let is_data = first.cells.iter().any(|cell| is_value(cell))
+        || words.any(|(col, word)| !seen.insert(word) || below(col).any(|cell| cell == word));
+    is_data.then_some(false)
+}
+
+/// Which columns have decimal commas. The error is a cell that can be read two ways.
+fn decimal_commas(
+    rows: &[Sample],
+    cols: usize,
+    separator: u8,
+) -> Result<Vec<bool>, (&Sample, &[u8])> {
+    let (mut could_be, mut commas, mut points, mut doubt) = (vec![false; cols], false, false, None);
+    for (col, could_be) in could_be.iter_mut().enumerate() {
+        let cells = rows
+            .iter()
+            .map(|row| (row, row.cell(col)))
+            .filter(|(_, cell)| !cell.is_empty() && cell != b"NA");
+        *could_be = cells.clone().all(|(_, cell)| plain_number(cell, b',', b'.').is_some());
+        let is_pointed = cells.clone().all(|(_, cell)| plain_number(cell, b'.', b',').is_some());
+        let marked = |marks: &[u8]| {
+            cells.clone().find(|(_, cell)| cell.iter().any(|byte| marks.contains(byte)))
+        };
+        match (*could_be, is_pointed) {
+            (true, false) => commas = true,
+            (false, true) => points = true,
+            (true, true) => doubt = doubt.or(marked(if separator == b';' { b".," } else { b"," })),
+            _ => {}
+        }
+    }
+    match doubt {
+        Some(doubt) if commas == points => Err(doubt),
+        _ => Ok(could_be.into_iter().map(|could_be| could_be && commas).collect()),
+    }
+}

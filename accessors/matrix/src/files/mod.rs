@@ -1,0 +1,21 @@
+//! What the files of matrices and frames share: `.mtd` descriptions, parts, CSV, text cells, Hadoop's
+//! sequence files and Java's numbers.
+
+pub mod cells;
+pub mod csv;
+pub mod numbers;
+pub mod sequence;
+mod source;
+mod target;
+
+pub use source::{Description, Format, Reading, Source};
+pub use target::Target;
+
+/// No file may have more columns of text.
+pub const MOST_COLUMNS: usize = 1_000_000;
+
+/// A cell for an error message.
+pub fn quote(cell: &[u8]) -> String {
+    let more = if cell.len() > 60 { "…" } else { "" };
+    format!("{:?}{more}", String::from_utf8_lossy(&cell[..cell.len().min(60)]))
+}
