@@ -5,12 +5,13 @@
 //! under a description of how they were computed.
 //! The README has a whole program.
 
-#[cfg(all(doctest, feature = "ctr", feature = "matrix"))]
+#[cfg(all(doctest, feature = "ctr", feature = "frame"))]
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/accessors.md")]
 #[doc = include_str!("../docs/keyed.md")]
 #[doc = include_str!("../docs/matrices.md")]
 #[doc = include_str!("../docs/lineage.md")]
+#[doc = include_str!("../docs/frames.md")]
 struct ManualExamples;
 
 #[cfg(feature = "matrix")]
@@ -19,6 +20,8 @@ mod budget;
 #[cfg(feature = "cli")]
 pub mod cli;
 mod cold;
+#[cfg(feature = "frame")]
+mod frames;
 mod hot;
 mod keyed;
 #[cfg(feature = "kit")]
@@ -46,6 +49,8 @@ pub use emberkv_api::{Accessor, Bytes, Error, Options, Raw, Result, RowAccessor,
 pub use emberkv_ctr as ctr;
 #[cfg(feature = "ctr")]
 pub use emberkv_ctr::{Ctr, Embedding, embedding};
+#[cfg(feature = "frame")]
+pub use emberkv_frame as frame;
 #[cfg(feature = "matrix")]
 pub use emberkv_matrix as matrix;
 #[cfg(feature = "matrix")]

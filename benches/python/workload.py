@@ -52,7 +52,8 @@ def print_table(header: list[str], rows: list[list[object]]) -> None:
 def systemds(script: str, folder: Path, *options: str) -> list[list[float]]:
     """The numbers on each line that the script starts with `timed`."""
     home = os.environ["EMBERKV_SYSTEMDS"]
-    command = ["java", "-Xmx12g", "-cp", f"{home}/SystemDS.jar:{home}/lib/*"]
+    command = ["java", "-Xmx12g", "--add-modules=jdk.incubator.vector"]
+    command += ["-cp", f"{home}/SystemDS.jar:{home}/lib/*"]
     command += ["org.apache.sysds.api.DMLScript", "-exec", "singlenode", *options, "-s", script]
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True)
     timed = [line.split()[1:] for line in done.stdout.splitlines() if line.startswith("timed ")]

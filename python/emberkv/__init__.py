@@ -3,6 +3,7 @@
 Start with :func:`open` or :class:`Cache`. The PyTorch modules are in :mod:`emberkv.torch`.
 """
 
+from . import frame
 from ._cache import Cache
 from ._clicks import read_clicks
 from ._errors import (
@@ -14,6 +15,7 @@ from ._errors import (
     NotFoundError,
     VersionError,
 )
+from ._frames import FrameTable
 from ._jobs import Exported, Imported, Report, Trained
 from ._keyed import Batch, Table
 from ._keys import keys
@@ -36,6 +38,7 @@ __all__ = [
     "EmbeddingTable",
     "Error",
     "Exported",
+    "FrameTable",
     "Imported",
     "LockedError",
     "Matrix",
@@ -50,6 +53,7 @@ __all__ = [
     "VersionError",
     "cbind",
     "diag",
+    "frame",
     "keys",
     "open",
     "rbind",

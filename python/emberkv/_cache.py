@@ -139,9 +139,11 @@ class Cache:
             return lambda function: Memoized(self, function, version, depends_on, ignore)
         return Memoized(self, function, version, depends_on, ignore)
 
-    def cache(self, func: Any = None, ignore: Iterable[str] | None = None) -> Any:
-        """:meth:`memoize` under joblib's name, for scikit-learn's `memory=`."""
-        return self.memoize(func, ignore=ignore)
+    def cache(self, func: Any = None, ignore: Iterable[str] | None = None, verbose: int = 0) -> Any:
+        """:meth:`memoize` as joblib has it, for scikit-learn's `memory=`: a call may change its inputs."""
+        if func is None:
+            return functools.partial(self.cache, ignore=ignore)
+        return Memoized(self, func, None, None, ignore, may_change_inputs=True)
 
     def matrix(self, values: Any) -> Matrix:
         """Starts tracing from a copy of an array or SciPy sparse matrix. One dimension is a column."""

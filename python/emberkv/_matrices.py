@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from ._native import Blocks
     from ._store import Store
 
-_ALL = slice(None)
+ALL = slice(None)
 
 
 class Layout(TypedDict, total=False):
@@ -57,7 +57,7 @@ def as_matrix(values: Any) -> _native.Matrix:
 
 
 def to_numpy(matrix: _native.Matrix) -> NDArray[np.float64]:
-    return matrix.values().reshape(matrix.shape)
+    return matrix.values(False).reshape(matrix.shape)
 
 
 def to_scipy(matrix: _native.Matrix) -> Any:
@@ -67,10 +67,14 @@ def to_scipy(matrix: _native.Matrix) -> Any:
     return scipy.sparse.csr_array((values, (rows, cols)), shape=matrix.shape)
 
 
+def handed_over(matrix: _native.Matrix, sparse: bool) -> Any:
+    """A writable array, of a matrix that has just been made and that nothing else holds."""
+    return to_scipy(matrix) if sparse else matrix.values(True).reshape(matrix.shape)
+
+
 def read_matrix(path: StrPath, *, sparse: bool = False, **layout: Unpack[Layout]) -> Any:
     """A CSV, text cell, Matrix Market, SystemDS binary or `.npy` file, as an array or a `csr_array`."""
-    matrix = _native.Matrix.read(path, as_reading(layout))
-    return to_scipy(matrix) if sparse else to_numpy(matrix).copy()
+    return handed_over(_native.Matrix.read(path, as_reading(layout)), sparse)
 
 
 def write_matrix(matrix: Any, path: StrPath, *, format: str | None = None) -> None:
@@ -117,12 +121,9 @@ class BlockTable(BaseTable, MutableMapping[str, Any]):
 class MatrixTable(BlockTable):
     """A mapping of names to matrices of float64. A get gives a NumPy array."""
 
-    def read(
-        self, name: str, rows: slice = _ALL, cols: slice = _ALL, *, sparse: bool = False
-    ) -> Any:
+    def read(self, name: str, rows: slice = ALL, cols: slice = ALL, *, sparse: bool = False) -> Any:
         """Some of a matrix, as an array or a `csr_array`. Only the blocks there are read."""
-        matrix = self._part(name, rows, cols)
-        return to_scipy(matrix) if sparse else to_numpy(matrix).copy()
+        return handed_over(self._part(name, rows, cols), sparse)
 
     def __getitem__(self, name: str) -> Any:
         return self.read(name)

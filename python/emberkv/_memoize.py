@@ -1,11 +1,11 @@
 """Memoized functions."""
 
+import contextvars
 import functools
 import inspect
 import pickle
 import sys
 import time
-import types
 import urllib.parse
 import warnings
 from collections.abc import Callable, Iterable
@@ -22,12 +22,20 @@ R = TypeVar("R")
 _CALLS_COMPARED = 200
 
 
-def _positional_parameters(function: Callable[..., object]) -> tuple[str, ...]:
+# The memoized functions whose keys are being worked out as part of another's.
+_nested: contextvars.ContextVar[tuple[object, ...]] = contextvars.ContextVar("nested", default=())
+
+
+def _parameters(function: Callable[..., object]) -> list[inspect.Parameter]:
     try:
-        parameters = inspect.signature(function).parameters.values()
+        return list(inspect.signature(function).parameters.values())
     except ValueError:
-        return ()
-    return tuple(each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD)
+        return []
+
+
+def _names(parts: Iterable[str]) -> list[str]:
+    """Such as `argument x`, for parts of a key."""
+    return sorted({urllib.parse.unquote(" ".join(part.split("°")[1:-1])) for part in parts})
 
 
 class Memoized(Generic[P, R]):
@@ -42,6 +50,7 @@ class Memoized(Generic[P, R]):
         version: object,
         depends_on: object,
         ignore: str | Iterable[str] | None,
+        may_change_inputs: bool = False,
     ) -> None:
         lazy = inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction
         if not callable(function) or any(is_lazy(function) for is_lazy in lazy):
@@ -51,8 +60,12 @@ class Memoized(Generic[P, R]):
         functools.update_wrapper(self, function, updated=())
         named = function if hasattr(function, "__qualname__") else type(function)
         module = str(named.__module__).replace("__mp_main__", "__main__")
-        ignored = frozenset([ignore] if isinstance(ignore, str) else ignore or ())
-        parameters = () if inspect.isfunction(function) else _positional_parameters(function)
+        names = frozenset([ignore] if isinstance(ignore, str) else ignore or ())
+        parameters = _parameters(function)
+        positional = tuple(
+            each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD
+        )
+        ignored = names, names - {each.name for each in parameters}
         self._cache = cache
         # Pickle finds a function by its name, which is about to be this wrapper's. It can still find
         # this, which cloudpickle in turn copies along with the function.
@@ -60,7 +73,16 @@ class Memoized(Generic[P, R]):
         self._unwrap.__module__ = named.__module__
         self._unwrap.__qualname__ = f"{named.__qualname__}._unwrap"
         self._name = f"{module}.{named.__qualname__}"
-        self._spec = (self._name, function, parameters, ignored, version, depends_on)
+        self._spec = (
+            self._name,
+            function,
+            inspect.unwrap(function),
+            positional,
+            ignored,
+            version,
+            depends_on,
+        )
+        self._options = version, depends_on, names, may_change_inputs
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         call = _native.fingerprint(self._spec, args, kwargs)
@@ -83,14 +105,17 @@ class Memoized(Generic[P, R]):
         try:
             start = time.perf_counter()
             result = self.__wrapped__(*args, **kwargs)
-            self._keep(found, call, result, start)
+            self._keep(found, call, (args, kwargs), result, start)
         finally:
             found.release()
         return result
 
-    def _keep(self, claim: _native.Claim, call: _native.Call, result: R, start: float) -> None:
+    def _keep(
+        self, claim: _native.Claim, call: _native.Call, given: Any, result: R, start: float
+    ) -> None:
         seconds = time.perf_counter() - start
         try:
+            self._check_unchanged(call, given, result)
             pieces, outputs = _results.dump(result, call)
         except Exception as error:  # noqa: BLE001
             claim.skip()
@@ -101,6 +126,22 @@ class Memoized(Generic[P, R]):
             seconds = time.perf_counter() - start
         claim.fill(call, pieces, seconds)
         self._cache._after_write()
+
+    def _check_unchanged(self, call: _native.Call, given: Any, result: object) -> None:
+        """A hit would skip a change to an input, such as a random generator's next step."""
+        if (
+            self._options[-1]
+            or (after := _native.fingerprint(self._spec, *given)).digest() == call.digest()
+        ):
+            return
+        changed = _names(set(call.parts()) ^ set(after.parts()))
+        returned = {id(each) for each in (result if type(result) is tuple else [result])}
+        # The caller is expected to go on with what comes back, as from `model.fit(…)`.
+        is_handed_back = any(id(each) in returned for each in (*given[0], *given[1].values()))
+        if not (is_handed_back and len(changed) == 1 and changed[0].startswith("argument ")):
+            raise ValueError(
+                f"the call changed the {', '.join(changed)}; if that does not matter, use ignore="
+            )
 
     def refresh(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         """Drops the result of this call, and computes it again."""
@@ -120,23 +161,35 @@ class Memoized(Generic[P, R]):
         earlier = [set(parts) ^ now for parts in self._cache._native.earlier(call, _CALLS_COMPARED)]
         if not earlier:
             return f"miss: no call of {self._name} is stored"
-        differing = {" ".join(part.split("°")[1:-1]) for part in min(earlier, key=len)}
-        listed = urllib.parse.unquote(", ".join(sorted(differing))) or "the callable's own state"
+        nearest = min(earlier, key=len)
+        listed = ", ".join(_names(nearest)) or "the order of its parts"
         return f"miss: it differs from the nearest stored call in {listed}"
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
-        return self if instance is None else types.MethodType(self, instance)
+        if instance is None:
+            return self
+        unbound: Any = self
+        method: Any = functools.partial(unbound, instance)
+        method.refresh = functools.partial(unbound.refresh, instance)
+        method.explain = functools.partial(unbound.explain, instance)
+        method.clear = self.clear
+        return method
 
     def __emberkv_key__(self) -> object:
-        return self._spec[1], self._spec[4:]
+        if self in (outer := _nested.get()):
+            return outer.index(self)
+        token = _nested.set((*outer, self))
+        try:
+            return _native.fingerprint(self._spec, (), {}).digest()
+        finally:
+            _nested.reset(token)
 
     def __getstate__(self) -> tuple[Any, ...]:
         found: object = sys.modules.get(self.__module__)
         for name in self._unwrap.__qualname__.split("."):
             found = getattr(found, name, None)
-        _, function, _, ignored, version, depends_on = self._spec
         unwrap = self._unwrap if found is self._unwrap else None
-        return unwrap, None if unwrap else function, self._cache, version, depends_on, ignored
+        return unwrap, None if unwrap else self.__wrapped__, self._cache, *self._options
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         unwrap, function, cache, *options = state

@@ -59,6 +59,8 @@ class _Pickler(pickle.Pickler):
             self.outputs.append(value._native)
             self.needs_call = True
             return _output, (len(self.outputs) - 1,)
+        if type(value).__name__ == "Tensor" and getattr(value, "grad_fn", None) is not None:
+            raise ValueError("a hit would cut its tensors off from autograd; detach() them")
         # A name would not find a local class, nor a notebook's class in a worker.
         is_reached = id(value) in self.numbers and not isinstance(value, types.ModuleType)
         if is_reached and not _code.is_published(value):

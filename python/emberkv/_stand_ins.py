@@ -2,16 +2,20 @@
 
 import copyreg
 import functools
+import io
 import os
+import pathlib
+import random
 import sys
 import threading
 import types
 from collections.abc import Callable
+from concurrent.futures import Executor
 from typing import Any
 
 import numpy as np
 
-from . import _code
+from . import _code, _table_stand_ins
 
 _Describe = Callable[[Any], object]
 
@@ -22,13 +26,33 @@ def _by_type_alone(value: object) -> object:
 
 def _path(path: os.PathLike[str]) -> object:
     text = os.fsdecode(path)
-    return text if text.strip("./") else os.path.abspath(text) + os.sep
+    more = None if isinstance(path, pathlib.PurePath | os.DirEntry) else _reduced(path)
+    return text if text.strip("./") else os.path.abspath(text) + os.sep, more
+
+
+def _stream(stream: Any) -> object:
+    is_standard = stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__)
+    return None if is_standard else _reduced(stream)
+
+
+def _generator(generator: Any) -> object:
+    """The global ones come along with `from random import …`, and count as a library's state."""
+    shared: tuple[Any, ...] = random.random, np.random.random
+    return None if any(generator is draw.__self__ for draw in shared) else _reduced(generator)
+
+
+def _ufunc(ufunc: np.ufunc) -> object:
+    if ufunc.__name__.endswith("(vectorized)"):
+        raise TypeError("np.frompyfunc hides its function; use np.vectorize")
+    return _reduced(ufunc)
 
 
 def _tensor(tensor: Any) -> object:
-    cells = tensor.detach().cpu().to_dense().resolve_conj().reshape(-1).contiguous()
+    cells = tensor.detach().cpu().to_dense().resolve_conj().reshape(-1)
+    cells = cells if cells.stride() == (1,) else cells.new_empty(cells.shape).copy_(cells)
     facts = str(tensor.dtype), str(tensor.layout), str(tensor.device), tensor.requires_grad
-    return facts, tuple(tensor.shape), cells.view(sys.modules["torch"].uint8).numpy()
+    gradient = tensor.grad if tensor.is_leaf else None
+    return facts, gradient, tuple(tensor.shape), cells.view(sys.modules["torch"].uint8).numpy()
 
 
 def _sparse(matrix: Any) -> object:
@@ -46,7 +70,10 @@ def _reduced(value: Any) -> object:
     if isinstance(reduced, str):
         module = str(getattr(value, "__module__", None) or type(value).__module__)
         return reduced, module, _code.version_of(module), getattr(value, "__wrapped__", None)
-    make, arguments, state, *items = [*reduced, None]
+    make, arguments, state, *items = list(reduced) + [None] * (3 - len(reduced))
+    if isinstance(state, dict):
+        # scikit-learn's vectorizers keep an address.
+        state = {name: each for name, each in state.items() if name != "_stop_words_id"}
     # The usual way to make an instance adds nothing to its class.
     make = None if getattr(make, "__name__", None) == "__newobj__" else make
     return make, arguments, state, [list(each) for each in items[:2] if each is not None]
@@ -60,6 +87,12 @@ _KINDS: dict[type, _Describe] = {
     np.dtype: lambda dtype: str(dtype),
     os.PathLike: _path,
     bytearray: bytes,
+    set: lambda members: (set(members), getattr(members, "__dict__", None)),
+    np.ufunc: _ufunc,
+    io.TextIOBase: _stream,
+    random.Random: _generator,
+    np.random.RandomState: _generator,
+    Executor: _by_type_alone,
     memoryview: np.asarray,
     property: lambda value: (value.fget, value.fset, value.fdel),
     functools.cached_property: lambda value: value.func,
@@ -79,6 +112,7 @@ _OPTIONAL: dict[tuple[str, str], _Describe] = {
     ("torch", "Tensor"): _tensor,
     ("scipy.sparse", "sparray"): _sparse,
     ("scipy.sparse", "spmatrix"): _sparse,
+    **_table_stand_ins.KINDS,
 }
 
 

@@ -12,6 +12,7 @@ from . import _native
 from ._arguments import StrPath, as_json, as_resources, as_size, whole_number
 from ._cache import Cache
 from ._errors import BadInputError, ClosedError
+from ._frames import FrameTable
 from ._keyed import PackedTable, Table
 from ._matrices import MatrixTable
 from ._rows import CtrTable, EmbeddingTable
@@ -76,6 +77,10 @@ class Store:
     def matrices(self, name: str) -> MatrixTable:
         """Opens or creates a mapping of names to matrices, of which a part can be read alone."""
         return MatrixTable(self, name, self._native.matrices(name))
+
+    def frames(self, name: str) -> FrameTable:
+        """Opens or creates a mapping of names to frames, of which a part can be read alone."""
+        return FrameTable(self, name, self._native.frames(name))
 
     def cache(
         self,

@@ -5,6 +5,7 @@ mod cache;
 mod calls;
 mod clicks;
 mod fingerprint;
+mod frames;
 mod jobs;
 mod keyed;
 mod keys;
@@ -25,6 +26,7 @@ mod _native {
         cache::{Cache, Claim},
         clicks::ClickLog,
         fingerprint::{Call, fingerprint},
+        frames::{Encoder, Frame, Frames, Input, arrow_digests},
         keyed::{Keyed, KeyedScan},
         keys::{hash_ids, hash_objects},
         matrices::{Matrices, Matrix, Traced},

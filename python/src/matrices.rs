@@ -107,8 +107,8 @@ impl Matrix {
         self.0.is_sparse()
     }
 
-    /// A read-only view of every cell.
-    fn values<'py>(&self, py: Python<'py>) -> PyResult<Column<'py, f64>> {
+    /// A view of every cell. It may be writable only if nothing else will read this matrix.
+    fn values<'py>(&self, py: Python<'py>, is_writable: bool) -> PyResult<Column<'py, f64>> {
         let owner = Bound::new(py, Self(short(py, || self.0.to_dense())?))?;
         let Cells::Dense(values) = owner.get().0.cells() else { unreachable!("it was made dense") };
         #[allow(unsafe_code)]
@@ -116,7 +116,9 @@ impl Matrix {
         let array = unsafe {
             PyArray1::borrow_from_array(&ArrayView1::from(values), owner.clone().into_any())
         };
-        array.readwrite().make_nonwriteable();
+        if !is_writable {
+            array.readwrite().make_nonwriteable();
+        }
         Ok(array)
     }
 
@@ -207,5 +209,6 @@ macro_rules! block_table {
         }
     };
 }
+pub(crate) use block_table;
 
 block_table!(Matrices, Matrix, emberkv::Matrix);

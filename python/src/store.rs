@@ -9,6 +9,7 @@ use pyo3::prelude::*;
 
 use crate::cache::{Cache, Usage};
 use crate::calls::{Size, json, options, short};
+use crate::frames::Frames;
 use crate::keyed::{Keyed, KeyedTable, Packed};
 use crate::matrices::Matrices;
 use crate::rows::{RowTable, Rows};
@@ -89,6 +90,10 @@ impl Store {
             cache.0.check_private()?;
             disk.map(|bytes| cache.0.set_disk_budget(bytes)).transpose().map(|_| cache)
         })
+    }
+
+    fn frames(&self, py: Python<'_>, name: &str) -> PyResult<Frames> {
+        short(py, || self.0.frames(name).map(Frames))
     }
 
     fn matrices(&self, py: Python<'_>, name: &str) -> PyResult<Matrices> {

@@ -180,3 +180,39 @@ def test_a_cache_in_a_store_lasts_and_stays_with_its_owner(tmp_path):
             assert misses(cache) == expected
             with pytest.raises(TypeError, match="one owner"):
                 pickle.dumps(cache)
+
+
+def test_a_call_that_changes_an_input_is_not_cached_unless_it_returns_it(cache):
+    draw = cache.memoize(lambda random: random.random())
+    for _ in range(2):
+        random = np.random.default_rng(0)
+        with pytest.warns(UserWarning, match="changed the argument random"):
+            assert [draw(random), draw(random)] == np.random.default_rng(0).random(2).tolist()
+    ordered = cache.memoize(lambda values: values.sort() or values)
+    assert (ordered([2, 1]), ordered([2, 1]), misses(cache)) == ([1, 2], [1, 2], 5)
+
+
+def test_a_result_under_autograd_is_not_cached(cache):
+    weight = torch.ones(1, requires_grad=True)
+    with pytest.warns(UserWarning, match="autograd"):
+        assert cache.memoize(lambda x: x * weight)(torch.ones(4, 2)[:1, 0]).grad_fn
+
+
+def test_ignoring_an_argument_leaves_a_helpers_default_of_that_name(cache):
+    def helper(n=2):
+        return n
+
+    function = cache.memoize(lambda n=0: helper(), ignore="n")
+    assert (function(1), function(5), misses(cache)) == (2, 2, 1)
+    helper.__defaults__ = (3,)
+    assert function(1) == 3
+
+
+def test_a_method_is_keyed_by_its_instance(cache):
+    @dataclasses.dataclass
+    class Scaler:
+        factor: int
+        scale = cache.memoize(lambda self, x: self.factor * x)
+
+    assert (Scaler(2).scale(3), Scaler(4).scale(3), Scaler(2).scale.refresh(3)) == (6, 12, 6)
+    assert Scaler(4).scale.explain(3).startswith("hit")

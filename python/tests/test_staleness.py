@@ -49,6 +49,18 @@ CHANGES = {
         "import own\nown.K = 2",
     ),
     "file": ("P.write_text('1')\ndef f(p=P): return int(p.read_text())", "P.write_text('2')"),
+    "file of a memoized helper": (
+        "P.write_text('1')\ng = cache.memoize(lambda: P.read_text(), depends_on=P)\ndef f(): return int(g())",
+        "P.write_text('2')",
+    ),
+    "file as a helper's default": (
+        "P.write_text('1')\ndef g(p=P): return int(p.read_text())\ndef f(): return g()",
+        "P.write_text('2')",
+    ),
+    "dispatching helper": (
+        "K = 1\ng = functools.singledispatch(lambda _: K)\ndef f(): return g(0)",
+        "K = 2",
+    ),
     "file in a folder": (
         "P.mkdir()\n(P / 'a').touch()\ndef f(p=[str(P)]): return len(os.listdir(p[0]))",
         "(P / 'b').touch()",

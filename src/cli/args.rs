@@ -44,6 +44,8 @@ pub(super) enum Command {
     Stats(stats::Stats),
     #[cfg(feature = "matrix")]
     Convert(super::matrices::Convert),
+    #[cfg(feature = "frame")]
+    Frame(super::frames::Frames),
     Lineage(super::lineage::Lineage),
 }
 

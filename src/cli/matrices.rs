@@ -5,7 +5,7 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use emberkv_api::{AtPath, Checkpoint, SaveKind, Survey};
-use emberkv_matrix::files::Reading;
+use emberkv_matrix::files::{Format, Reading, Source};
 use emberkv_matrix::{Area, Block};
 use serde_json::json;
 
@@ -68,6 +68,10 @@ pub(super) struct Convert {
     /// The format of IN, if neither a .mtd file nor its extension says
     #[arg(long, value_name = "F")]
     from: Option<String>,
+    /// Give a frame's columns the types that detect-schema finds
+    #[cfg(feature = "frame")]
+    #[arg(long)]
+    typed: bool,
     #[command(flatten)]
     layout: Layout,
 }
@@ -75,8 +79,12 @@ pub(super) struct Convert {
 impl Convert {
     pub fn run(self, context: &Context) -> Result<()> {
         let (how, format) = (self.layout.reading(self.from.as_deref()), self.format.as_deref());
-        emberkv_matrix::files::Format::of(format, &self.output)?;
-        let matrix = Matrix::read(&self.input, &how)?;
+        let (_to, source) = (Format::of(format, &self.output)?, Source::open(&self.input, &how)?);
+        #[cfg(feature = "frame")]
+        if self.typed || super::frames::is_frame(&source, _to)? {
+            return super::frames::convert(context, source, &self.output, format, self.typed);
+        }
+        let matrix = Matrix::read_from(&source)?;
         matrix.write(&self.output, format)?;
         report_written(context, "matrix", matrix.shape(), &self.output)
     }
@@ -146,15 +154,10 @@ impl<B: Block> AnyTable for BlockTable<B> {
     }
 
     fn put(&self, key: &Key<'_>, input: &Input) -> Result<u64> {
-        let (mut format, mut bytes, piped) =
-            (input.format.as_deref(), 0, tempfile::tempdir().at(&std::env::temp_dir())?);
-        let path = input.path().map_or(piped.path().join("standard input"), Into::into);
-        if input.path().is_none() {
-            std::fs::write(&path, input.bytes()?).at(&path)?;
-            format = format.or(Some("csv"));
-        }
+        let (path, mut bytes) = (input.path().unwrap_or("/dev/stdin".as_ref()), 0);
+        let format = input.format.as_deref().or(input.path().is_none().then_some("csv"));
         self.put_blocks(key.bytes()?, |store| {
-            B::read_blocks(&path, &input.layout.reading(format), &mut |area, block| {
+            B::read_blocks(path, &input.layout.reading(format), &mut |area, block| {
                 bytes += block.to_bytes()?.len() as u64;
                 store(area, block)
             })

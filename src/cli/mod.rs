@@ -5,6 +5,8 @@ mod args;
 mod compact;
 #[cfg(feature = "ctr")]
 mod demo;
+#[cfg(feature = "frame")]
+mod frames;
 mod keys;
 mod lineage;
 #[cfg(feature = "matrix")]
@@ -89,6 +91,8 @@ pub fn run_with(registry: Registry, arguments: impl IntoIterator<Item = OsString
         Command::Stats(stats) => stats.run(&context),
         #[cfg(feature = "matrix")]
         Command::Convert(convert) => convert.run(&context),
+        #[cfg(feature = "frame")]
+        Command::Frame(frames) => frames.run(&context),
         Command::Lineage(lineage) => lineage.run(&context),
     };
     match outcome {

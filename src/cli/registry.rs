@@ -25,6 +25,8 @@ impl Registry {
         let registry = registry.with_accessor::<crate::lineage::Entries>();
         #[cfg(feature = "matrix")]
         let registry = registry.with_blocks::<crate::Matrix>();
+        #[cfg(feature = "frame")]
+        let registry = registry.with_blocks::<crate::frame::Frame>();
         #[cfg(feature = "ctr")]
         let registry =
             registry.with_row_accessor::<crate::Ctr>().with_row_accessor::<crate::Embedding>();

@@ -236,7 +236,7 @@ impl Cache {
     }
 
     pub(super) fn find_on_disk<V: Value>(&self, key: Key) -> Result<Option<Hit<V>>> {
-        let tiers = self.tiers();
+        let (tiers, epoch) = (self.tiers(), self.tiers().memory.state.lock().epoch);
         let Some((header, mut bytes)) = self.read_part(key.digest, Part::Value)? else {
             return Ok(None);
         };
@@ -267,6 +267,11 @@ impl Cache {
             origin.clone().map(|log| (header.holder, log)),
             true,
         )?;
+        // The entry may have been cleared while it was being read.
+        let mut state = tiers.memory.state.lock();
+        if state.epoch != epoch {
+            tiers.memory.clear(&mut state);
+        }
         Ok(Some(Hit { value, cost: header.cost(), origin }))
     }
 
@@ -335,6 +340,11 @@ impl Cache {
     #[cfg(feature = "matrix")]
     pub(crate) fn is_in_memory(&self, key: Digest) -> bool {
         self.tiers().memory.state.lock().peek(key).is_some()
+    }
+
+    #[cfg(feature = "matrix")]
+    pub(crate) fn largest_in_memory(&self) -> usize {
+        self.tiers().memory.largest()
     }
 
     #[cfg(feature = "matrix")]

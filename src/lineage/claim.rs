@@ -18,6 +18,9 @@ const LONGEST_NAP: Duration = Duration::from_millis(20);
 /// A smaller value is written about as fast as a thread starts.
 const SMALLEST_BEHIND: usize = 256 << 10;
 
+/// Processes may as well take turns at what is computed faster than this.
+const WORTH_A_MARK: Duration = Duration::from_millis(50);
+
 /// What asking for a key led to.
 pub enum Lookup<V> {
     /// The value was there, or came while the caller waited.
@@ -75,6 +78,9 @@ impl Cache {
         {
             claim.lock = tiers.disk.home.try_lock(key.digest)?;
             if claim.lock.is_none() {
+                if tiers.disk.home.is_unkept(key.digest) {
+                    break;
+                }
                 carry_on()?;
                 std::thread::sleep(nap());
             }
@@ -199,6 +205,9 @@ impl Claim {
         let is_held =
             self.cache.remember(self.key, (None, &bytes, header.kind), cost, None, is_written)?;
         self.is_cacheable = is_held || is_written;
+        if !is_written && self.elapsed() >= WORTH_A_MARK {
+            tiers.disk.home.mark_unkept(self.key.digest);
+        }
         tiers.count(|stats| {
             stats.memory_writes += u64::from(is_held);
             stats.not_kept += u64::from(!self.is_cacheable);
@@ -233,6 +242,9 @@ impl Claim {
     /// Gives up because the value cannot be stored, so that waiters compute it side by side.
     pub fn skip(mut self) {
         self.is_cacheable = false;
+        if self.elapsed() >= WORTH_A_MARK {
+            self.cache.tiers().disk.home.mark_unkept(self.key.digest);
+        }
         self.cache.tiers().count(|stats| stats.not_kept += 1);
     }
 }

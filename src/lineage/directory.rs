@@ -4,6 +4,7 @@
 //! miss. Locks are POSIX locks on single bytes of the state file: the system frees them when their
 //! process dies, and a forked child does not inherit them.
 
+use std::collections::HashSet;
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, ErrorKind, IoSlice, Write};
 use std::os::fd::AsRawFd;
@@ -46,6 +47,7 @@ struct State {
     process: Process,
     /// POSIX locks do not keep threads apart.
     accounting: Mutex<()>,
+    held: Mutex<HashSet<i64>>,
 }
 
 /// A lock on one byte of the state file.
@@ -80,6 +82,7 @@ impl State {
 impl Drop for Locked {
     fn drop(&mut self) {
         let _ = self.0.lock(libc::F_SETLK, libc::F_UNLCK as _, self.1);
+        self.0.held.lock().remove(&self.1);
     }
 }
 
@@ -122,6 +125,11 @@ impl Directory {
 
     fn place(&self, key: Digest) -> PathBuf {
         self.path.join(format!("{VALUES}/{key}"))
+    }
+
+    /// It is cleared away as an abandoned file is.
+    fn mark(&self, key: Digest) -> PathBuf {
+        self.path.join(format!("{UNFINISHED}/{STATE}-{key}"))
     }
 
     fn open_entry(&self, key: Digest) -> Result<Option<(File, Header, PathBuf)>> {
@@ -198,7 +206,8 @@ fn prepare(dir: &Path, budget: Option<u64>) -> Result<Arc<State>> {
                 file,
                 identity,
                 process: Process::current(),
-                accounting: Mutex::new(()),
+                accounting: Mutex::default(),
+                held: Mutex::default(),
             });
             states.push(Arc::downgrade(&state));
             state
@@ -250,6 +259,9 @@ impl Home for Directory {
 
     fn write(&self, header: &Header, value: &[u8], log: &[u8]) -> Result<()> {
         let (path, sealed) = (self.place(header.key), header.seal());
+        if [VALUES, UNFINISHED].iter().any(|part| !self.path.join(part).exists()) {
+            prepare(&self.path, None)?;
+        }
         let mut file = tempfile::Builder::new()
             .prefix(STATE)
             .tempfile_in(self.path.join(UNFINISHED))
@@ -285,13 +297,25 @@ impl Home for Directory {
 
     fn try_lock(&self, key: Digest) -> Result<Option<Lock>> {
         let (state, at) = (self.state(), (key.short() >> 2) as i64 + 1);
-        match state.lock(libc::F_SETLK, libc::F_WRLCK as _, at) {
-            Ok(()) => Ok(Some(Box::new(Locked(state, at)))),
+        if !state.held.lock().insert(at) {
+            return Ok(None);
+        }
+        let locked = Locked(state, at);
+        match locked.0.lock(libc::F_SETLK, libc::F_WRLCK as _, at) {
+            Ok(()) => Ok(Some(Box::new(locked))),
             Err(error) if matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::EACCES)) => {
                 Ok(None)
             }
             Err(error) => Err(error).at(&self.path),
         }
+    }
+
+    fn mark_unkept(&self, key: Digest) {
+        let _ = File::create(self.mark(key));
+    }
+
+    fn is_unkept(&self, key: Digest) -> bool {
+        self.mark(key).exists()
     }
 
     fn account(&self, update: &mut dyn FnMut(Option<u64>) -> Result<u64>) -> Result<u64> {

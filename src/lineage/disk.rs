@@ -46,6 +46,13 @@ pub(super) trait Home: Send + Sync {
     /// Nothing if another process has the key.
     fn try_lock(&self, key: Digest) -> Result<Option<Lock>>;
 
+    /// Tells other processes that the value of `key` will not come to disk.
+    fn mark_unkept(&self, _key: Digest) {}
+
+    fn is_unkept(&self, _key: Digest) -> bool {
+        false
+    }
+
     /// Runs `update` on the bytes in use, if they are known, while nobody else can.
     fn account(&self, update: &mut dyn FnMut(Option<u64>) -> Result<u64>) -> Result<u64>;
 
@@ -107,6 +114,9 @@ impl Disk {
                 Ok(bytes_of(&kept))
             }
         })?;
+        if !deleted.is_empty() {
+            self.home.reclaim()?;
+        }
         Ok(deleted)
     }
 

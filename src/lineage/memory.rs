@@ -43,6 +43,10 @@ pub(super) struct Entry {
 }
 
 impl Entry {
+    fn bytes(&self) -> usize {
+        self.value.bytes.len() + VALUE_OVERHEAD + self.log_len()
+    }
+
     fn log_len(&self) -> usize {
         self.origin.as_ref().map_or(0, |(_, log)| log.len())
     }
@@ -103,9 +107,13 @@ impl Memory {
         memory
     }
 
+    pub fn largest(&self) -> usize {
+        (self.budget.total() / 2).min(u32::MAX as usize / 8 * 7)
+    }
+
     /// The value in a form that entries can share, unless it is too large for memory.
     pub fn hold(&self, bytes: &Bytes, kind: KindName) -> Option<Arc<Held>> {
-        (bytes.len() <= (self.budget.total() / 2).min(u32::MAX as usize / 8 * 7)).then(|| {
+        (bytes.len() <= self.largest()).then(|| {
             self.values.fetch_add(bytes.len() + VALUE_OVERHEAD, Relaxed);
             Arc::new(Held { bytes: bytes.clone(), kind, total: Arc::clone(&self.values) })
         })
@@ -114,8 +122,9 @@ impl Memory {
     /// Adds an entry, and then evicts the lowest scores, which may include it.
     pub fn insert(&self, mut entry: Entry, height: u64) -> Result<()> {
         let (key, cost) = (entry.key, Cost::new(entry.cost, height.try_into().unwrap_or(u16::MAX)));
-        let bytes = entry.value.bytes.len() + VALUE_OVERHEAD + entry.log_len();
-        let mut state = self.state.lock();
+        let (bytes, mut state) = (entry.bytes(), self.state.lock());
+        state.pinned -=
+            state.peek(key).filter(|old| old.is_pinned).map_or(0, |old| 2 * old.bytes());
         entry.is_pinned &= state.pinned + 2 * bytes <= self.budget.total() / PIN_SHARE;
         // A slot takes up to as much again as a small value.
         state.pinned += if entry.is_pinned { 2 * bytes } else { 0 };

@@ -31,8 +31,14 @@ fn survey(path: &Path) -> (Digest, bool) {
     for entry in entries.flatten().filter(|entry| entry.file_type().is_file()) {
         let Ok(file) = entry.metadata() else { continue };
         is_recent |= file.modified().is_ok_and(|time| time.elapsed().is_ok_and(|age| age < TICK));
-        let facts =
-            [file.len() as i64, file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec()];
+        let facts = [
+            file.ino() as i64,
+            file.len() as i64,
+            file.mtime(),
+            file.mtime_nsec(),
+            file.ctime(),
+            file.ctime_nsec(),
+        ];
         let name = entry.path().strip_prefix(path).unwrap_or(path).as_os_str().as_bytes();
         version = Digest::of(&[&version.0, bytemuck::cast_slice(&facts), name].concat());
     }

@@ -21,7 +21,9 @@ struct Step {
     node: Traced,
     /// Nothing if the one input is a rewrite, and so is the result.
     op: Option<Op>,
+    /// The highest comes first, or a long chain would hold a value for each of its links.
     inputs: Vec<Traced>,
+    is_reversed: bool,
     values: Vec<Matrix>,
     cost: Duration,
 }
@@ -53,6 +55,9 @@ impl Cache {
                     None => waiting.push(std::mem::replace(&mut step, run.begin(input)?)),
                 }
                 continue;
+            }
+            if step.is_reversed {
+                step.values.reverse();
             }
             let (value, cost) = run.finish(&step)?;
             let Some(mut user) = waiting.pop() else { return Ok(value) };
@@ -94,7 +99,7 @@ impl Evaluation<'_> {
 
     fn begin(&mut self, node: Traced) -> Result<Step> {
         let may_rewrite = matches!(self.cache.reuse, Reuse::Partial | Reuse::Hybrid);
-        let (op, inputs, cost) =
+        let (op, mut inputs, cost) =
             match if may_rewrite { rewrites::find(self.cache, &node)? } else { None } {
                 Some((rewritten, cost)) => {
                     self.cache.count_rewrite();
@@ -107,7 +112,12 @@ impl Evaluation<'_> {
                         .expect("it was not at hand")
                 }
             };
-        Ok(Step { node, op, inputs, values: Vec::new(), cost })
+        let is_reversed =
+            matches!(&inputs[..], [left, right] if left.item().height() < right.item().height());
+        if is_reversed {
+            inputs.reverse();
+        }
+        Ok(Step { node, op, inputs, is_reversed, values: Vec::new(), cost })
     }
 
     /// Without this, a value that is used twice and not cached would be computed twice, at every level.

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use emberkv_api::{Result, Value};
 use emberkv_matrix::files::{Reading, Source, numbers};
-use emberkv_matrix::{Area, Arithmetic, Axis, Block, Op};
+use emberkv_matrix::{Area, Arithmetic, Axis, Op};
 
 use crate::lineage::{Digest, Item, file_version};
 use crate::{Cache, Matrix};
@@ -114,8 +114,14 @@ impl Cache {
 
     /// Starts tracing from a file, whose lineage has its size and times. Parsing it is cached too.
     pub fn read(&self, path: &Path, how: &Reading) -> Result<Traced> {
-        let item = Self::file_item(&Source::open(path, how)?);
-        let matrix = self.get_or_compute(&item, || Matrix::read(path, how))?;
+        let source = Source::open(path, how)?;
+        let item = Self::file_item(&source);
+        let matrix = self.get_or_compute(&item, || {
+            match (Matrix::read_from(&source)?, Self::file_item(&source)) {
+                (matrix, after) if after == item => Ok(matrix),
+                _ => Err(source.error("it changed while it was being read")),
+            }
+        })?;
         Ok(self.given(item, matrix))
     }
 

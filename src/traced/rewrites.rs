@@ -140,8 +140,10 @@ fn of_product<'a>(left: &'a Traced, right: &'a Traced) -> Result<Vec<Candidate<'
             }?)
         }));
     }
-    if let Some(b) = right.leads().filter(|b| b.op() == Some(&Op::Product)) {
-        // 12
+    if let Some(b) = right.leads().filter(|b| b.op() == Some(&Op::Product))
+        && left.shape().0 * b.shape().1 <= left.cache().largest_in_memory() / 8
+    {
+        // 12, unless the whole product would be too large to keep.
         all.push(candidate(b.clone(), |b| left.matmul(b)?.columns(0..right.shape().1)));
     }
     Ok(all)

@@ -238,6 +238,7 @@ fn damage_is_a_counted_miss_and_a_failed_write_is_no_error() {
     }
     let cache = open();
     std::fs::remove_dir(sandbox.path("cache/new")).unwrap();
+    sandbox.write("cache/new", "in the way");
     store(&cache, 1, 8, DEAR);
     assert!(has(&cache, &item(1)) && cache.stats().unwrap().failed_writes == 1);
 }

@@ -89,6 +89,18 @@ fn a_spreadsheets_csv_reads_like_a_clean_one() {
 }
 
 #[test]
+fn a_first_row_of_missing_values_is_a_row_and_every_part_has_its_lines_skipped() {
+    let sandbox = Sandbox::new();
+    for text in ["NA,\nNA,NA\n1,2", "T\nF\nF", "y\n1\n\"\"\n\n3"] {
+        assert_eq!(read_matrix(&sandbox.write("m.csv", text)).unwrap().shape().0, 3, "{text:?}");
+    }
+    for (part, text) in ["", "9\n1\n", "9\n2\n"].iter().enumerate() {
+        sandbox.write(&format!("parts/{part}.csv"), text);
+    }
+    assert_eq!(sandbox.json("convert parts out.npy --skip 1")["rows"], 2);
+}
+
+#[test]
 fn a_bad_file_is_named_with_its_place() {
     let sandbox = Sandbox::new();
     let banner = "%%MatrixMarket matrix coordinate real general\n";
@@ -97,6 +109,8 @@ fn a_bad_file_is_named_with_its_place() {
         ("a.csv", "1,2\n\n3,x\n", "a.csv, line 3: cell 2 is \"x\""),
         ("a.csv", &long, "line 100001: it has 1 cells"),
         ("a.csv", "1,2\n3,4\n5,6,7\n", "line 3: it has 3 cells"),
+        ("a.csv", "1.5,2.x\n3,4\n", "give --header"),
+        ("a.csv", "1,5\t0.25\t1.250\n2,5\t0.75\t2.500\n", "give --decimal"),
         ("a.csv", "1,2\n3,\"4\n", "line 2: a quote is never closed"),
         ("a.csv", "1;1,234\n2;5,678\n", "give --decimal"),
         ("a.ijv", "1 1 1\n0 1 1\n", "line 2: row 0"),

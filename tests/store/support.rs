@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use emberkv::api::Configured;
+use emberkv::frame::{Column, Field, Frame};
 use emberkv::matrix::Block;
 use emberkv::{Ctr, Matrix, Options, RowTable, Store};
 use serde_json::Value;
@@ -201,4 +202,22 @@ pub fn assert_close(left: &Matrix, right: &Matrix) {
             "{a} is not {b}"
         );
     }
+}
+
+pub fn read_frame(path: &Path) -> emberkv::Result<Frame> {
+    Frame::read(path, &Default::default())
+}
+
+/// The text of each cell, column by column.
+pub fn texts(frame: &Frame) -> Vec<Vec<String>> {
+    let of = |column: &Column| {
+        column.texts().iter().map(|cell| cell.unwrap_or_default().to_owned()).collect()
+    };
+    frame.columns().iter().map(of).collect()
+}
+
+/// Columns of strings called C1, C2 and so on.
+pub fn frame_of<T: AsRef<str>>(columns: &[Vec<T>]) -> Frame {
+    Frame::new(Field::defaults(columns.len()), columns.iter().map(Column::of_texts).collect())
+        .unwrap()
 }

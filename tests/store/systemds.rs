@@ -8,6 +8,7 @@ use crate::support::*;
 fn run_script(sandbox: &Sandbox, script: &str) {
     let home = std::env::var("EMBERKV_SYSTEMDS").expect("EMBERKV_SYSTEMDS");
     let output = std::process::Command::new("java")
+        .arg("--add-modules=jdk.incubator.vector")
         .args([
             "-cp",
             &format!("{home}/SystemDS.jar:{home}/lib/*"),
@@ -32,14 +33,50 @@ fn it_reads_our_matrices() {
             let (matrix, name) =
                 (random_matrix(rows, cols, density, 0), format!("m{}.{extension}", written.len()));
             matrix.write(&sandbox.path(&name), None).unwrap();
-            script += &format!(
-                "x = read('{name}'); y = x + 0 * x; write(y, '{name}.out', format='binary');"
-            );
+            let at = written.len();
+            script +=
+                &format!("x{at} = read('{name}'); write(x{at}, '{name}.out', format='binary');");
             written.push((matrix, name));
         }
     }
     run_script(&sandbox, &script);
     for (matrix, name) in written {
         assert_close(&read_matrix(&sandbox.path(&format!("{name}.out"))).unwrap(), &matrix);
+    }
+}
+
+#[test]
+#[ignore = "needs EMBERKV_SYSTEMDS"]
+fn it_reads_our_frames_and_applies_our_metadata() {
+    let (sandbox, mut script) = (Sandbox::new(), String::new());
+    let cases = [("formats", "csv"), ("formats", "ijv"), ("formats", "bin"), ("optional", "bin")];
+    let frame = |case| read_frame(&recorded(&format!("frame-{case}/frame.bin"))).unwrap();
+    for (at, (case, extension)) in cases.iter().enumerate() {
+        frame(case).write(&sandbox.path(&format!("f{at}.{extension}")), None).unwrap();
+        script +=
+            &format!("f{at} = read('f{at}.{extension}'); write(f{at}, 'f{at}.out', format='csv');");
+    }
+    let case = recorded("encode-mixed-large").display().to_string();
+    for extension in ["csv", "bin"] {
+        sandbox.run(&format!("frame encode {case}/input.csv --spec {case}/spec.json --meta meta.{extension} --to x.csv"));
+        script += &format!(
+            "s = read('{case}/spec.json', data_type='scalar', value_type='string'); \
+             m{extension} = read('meta.{extension}'); i{extension} = read('{case}/input.csv'); \
+             x{extension} = transformapply(target=i{extension}, spec=s, meta=m{extension}); \
+             write(x{extension}, '{extension}.out', format='binary');"
+        );
+    }
+    run_script(&sandbox, &script);
+    for (at, (case, _)) in cases.iter().enumerate() {
+        assert_eq!(
+            texts(&read_frame(&sandbox.path(&format!("f{at}.out"))).unwrap()),
+            texts(&frame(case))
+        );
+    }
+    for name in ["csv.out", "bin.out"] {
+        assert_eq!(
+            read_matrix(&sandbox.path(name)).unwrap(),
+            read_matrix(&sandbox.path("x.csv")).unwrap()
+        );
     }
 }

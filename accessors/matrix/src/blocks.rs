@@ -11,7 +11,7 @@ use std::path::Path;
 use emberkv_api::{Accessor, Bytes, Checkpoint, Configured, Error, Options, Result, Value};
 use serde::{Deserialize, Serialize};
 
-use crate::files::Reading;
+use crate::files::{Reading, Source};
 use crate::{Cell, Cells, Matrix};
 
 const DIRECTORY: &[u8] = b"emberGRD";
@@ -126,7 +126,7 @@ impl Block for Matrix {
         let stretch = ((rows * cols) as f64 / self.held().max(1) as f64).sqrt().max(1.0) as usize;
         let width = cols.clamp(1, BLOCK_COLS * stretch);
         let height = (BLOCK_CELLS.saturating_mul(stretch * stretch) / width).clamp(1, rows.max(1));
-        self.grid((height, width), false, store)
+        self.grid(rows, (height, width), false, store)
     }
 
     fn join((rows, cols): (usize, usize), blocks: Vec<(Area, Self)>) -> Result<Self> {
@@ -156,23 +156,25 @@ impl Block for Matrix {
     }
 
     fn read(path: &Path, how: &Reading) -> Result<Self> {
-        crate::formats::read(path, how)
+        Self::read_from(&Source::open(path, how)?)
     }
 
     fn write(&self, path: &Path, format: Option<&str>) -> Result<()> {
-        crate::formats::write(self, path, format)
+        let mut writer = crate::Writer::create(path, format, self.shape().1)?;
+        writer.add(self).and_then(|()| writer.finish()).map(drop)
     }
 }
 
 impl Matrix {
-    /// Gives `each` the blocks of this size, row by row. Blank sparse ones only `with_blanks`.
+    /// Gives `each` the first `rows` in blocks of this size. Blank sparse ones only `with_blanks`.
     pub(crate) fn grid(
         &self,
+        rows: usize,
         (height, width): (usize, usize),
         with_blanks: bool,
         each: &mut dyn FnMut(Area, Self) -> Result<()>,
     ) -> Result<()> {
-        let (rows, cols) = self.shape();
+        let cols = self.shape().1;
         for top in (0..rows).step_by(height) {
             let band = top..rows.min(top + height);
             let area = |left| Area { rows: band.clone(), cols: left..cols.min(left + width) };

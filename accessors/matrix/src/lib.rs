@@ -7,5 +7,6 @@ mod matrix;
 mod ops;
 
 pub use blocks::{Area, Block, Blocks, Directory, Part};
+pub use formats::Writer;
 pub use matrix::{Cell, Cells, Matrix};
 pub use ops::{Aggregate, Arithmetic, Axis, Op};

@@ -51,6 +51,8 @@ def save(table: RowTable) -> torch.Tensor:
 
 
 def load(table: RowTable, entry: torch.Tensor) -> None:
+    if entry.dtype != torch.int64:
+        raise BadInputError(f"{ENTRY} names a tag, and cannot be averaged or made {entry.dtype}")
     store, (stamp, number) = table.store, entry.tolist()
     if stamp % 2**64 == table.stamp:
         return
@@ -58,7 +60,7 @@ def load(table: RowTable, entry: torch.Tensor) -> None:
     if not holders:
         raise NotFoundError(
             f"no tag of {store.path} holds table {table.name!r} as this state_dict has it. "
-            f"It was in {wanted!r}; either that was of another store, or it has been deleted "
+            f"It was in {wanted!r}; either that was of another store or table, or it has been deleted "
             f"(keep_state_dicts is {store.keep_state_dicts})"
         )
     if store.opened_at is not None:

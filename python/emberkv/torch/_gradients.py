@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from .._arguments import Floats, Keys
+from .._errors import BadInputError
 from .._rows import CtrTable, RowTable
 
 # A CTR pull starts with show and click, and a CTR push with slot, show and click.
@@ -29,6 +30,13 @@ def _with_counts(counts: Floats | None, gradient: torch.Tensor) -> Floats:
     return values if counts is None else np.concatenate([counts, values], axis=1)
 
 
+def _refuse_gradient(_gradient: torch.Tensor) -> None:
+    raise BadInputError(
+        "a loss cannot use the parameter that stands for rows in a store; take "
+        "emberkv.torch.dense_parameters(model), and penalise the vectors that the module returns"
+    )
+
+
 class TouchedRows(torch.nn.Parameter):
     """Stands for the rows that have been used since the last step.
 
@@ -48,6 +56,7 @@ class TouchedRows(torch.nn.Parameter):
         width = table.pull_width - CTR_PULL_COUNTS * isinstance(table, CtrTable)
         rows = torch.Tensor._make_subclass(cls, torch.empty(0, width), True)
         rows.table, rows.row_width, rows.arrivals = table, width, []
+        rows.register_hook(_refuse_gradient)  # type: ignore[no-untyped-call]
         return rows
 
     def pending(self) -> list[Pushes]:

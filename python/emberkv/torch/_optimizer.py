@@ -50,12 +50,18 @@ class Optimizer(torch.optim.Optimizer):
             raise BadInputError("the model has no emberkv.torch.Embedding or EmbeddingBag")
         if dense is not None and not isinstance(dense, torch.optim.Optimizer):
             raise TypeError(f"dense must be an optimizer, not {dense!r}; name a rate as lr=")
+        if isinstance(dense, torch.optim.LBFGS):
+            raise BadInputError(
+                "LBFGS evaluates a model many times in a step, so cannot be `dense`"
+            )
         groups = [
             {"params": users, "lr": _usual_rate(users[0].table) if lr is None else lr}
             for users in by_table.values()
         ]
         # Some schedulers look for the dense optimizer's options in every group.
         super().__init__(groups, {} if dense is None else dense.defaults)
+        for group in self.param_groups:
+            group.update(dict.fromkeys(group.keys() & {"weight_decay", "momentum"}, 0))
         self.dense = dense
         if dense is not None:
             for group in dense.param_groups:
@@ -126,7 +132,7 @@ def _refuse_rows(optimizer: torch.optim.Optimizer, *_: object) -> None:
         raise BadInputError(
             f"{type(optimizer).__name__} cannot step rows that are in a store. Wrap it, as in "
             "emberkv.torch.Optimizer(model, optimizer), or give it "
-            "emberkv.torch.dense_parameters(model)"
+            "emberkv.torch.dense_parameters(model) and step an emberkv.torch.Optimizer(model) too"
         )
 
 

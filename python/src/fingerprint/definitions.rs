@@ -132,7 +132,14 @@ impl<'py> Walk<'py> {
         }
         let mode = if is_installed { Mode::Lenient } else { Mode::Exact };
         for (name, value) in defaults(function, &plan.parameters)? {
-            self.part("default", &name, &value, mode)?;
+            if !(function.is(&self.root) && self.ignored.0.contains(&name)?) {
+                self.part(
+                    "default",
+                    &name,
+                    &value,
+                    if is_installed { mode } else { Mode::Naming },
+                )?;
+            }
         }
         if !plan.free.is_empty() {
             for (name, cell) in plan
@@ -141,7 +148,10 @@ impl<'py> Walk<'py> {
                 .zip(function.getattr(intern!(py, "__closure__"))?.cast::<PyTuple>()?)
             {
                 // A cell is empty until its variable is assigned.
-                if let Ok(value) = cell.getattr(intern!(py, "cell_contents")) {
+                // `functools.singledispatch` remembers earlier calls in one.
+                if let Ok(value) = cell.getattr(intern!(py, "cell_contents"))
+                    && !(is_installed && name.eq("dispatch_cache")?)
+                {
                     self.part("variable", &name, &value, mode)?;
                 }
             }

@@ -17,12 +17,13 @@ type Any<'py> = Bound<'py, PyAny>;
 /// What `memoize` was told.
 #[derive(FromPyObject)]
 pub struct Memoized<'py>(
-    /// The name, the function, and its positional parameters if it is not a plain one.
+    /// The name, the function with and without its decorators, and the latter's positional parameters.
     Bound<'py, PyString>,
     Any<'py>,
+    Any<'py>,
     Bound<'py, PyTuple>,
-    /// `ignore`, `version` and `depends_on`.
-    Bound<'py, PyFrozenSet>,
+    /// The arguments and the other names to ignore, `version` and `depends_on`.
+    (Bound<'py, PyFrozenSet>, Bound<'py, PyFrozenSet>),
     Any<'py>,
     Any<'py>,
 );
@@ -50,6 +51,10 @@ impl Call {
 
 #[pymethods]
 impl Call {
+    fn digest(&self) -> [u8; 16] {
+        self.key.digest.0
+    }
+
     fn parts(&self, py: Python<'_>) -> Vec<String> {
         self.item(py).inputs().iter().map(|part| part.text().to_owned()).collect()
     }
@@ -60,6 +65,8 @@ impl Call {
 enum Mode {
     /// Strings may name files, and the order of a dict does not count.
     Argument,
+    /// Strings may name files.
+    Naming,
     Exact,
     /// What cannot be keyed counts as its type.
     Lenient,
@@ -67,7 +74,9 @@ enum Mode {
 
 struct Walk<'py> {
     py: Python<'py>,
-    ignored: Bound<'py, PyFrozenSet>,
+    ignored: (Bound<'py, PyFrozenSet>, Bound<'py, PyFrozenSet>),
+    /// The function that is memoized, under any decorators.
+    root: Any<'py>,
     mode: Mode,
     /// The fields of all parts so far, and then of the value at hand.
     bytes: Vec<u8>,
@@ -90,13 +99,14 @@ pub fn fingerprint<'py>(
     args: &Bound<'py, PyTuple>,
     kwargs: &Bound<'py, PyDict>,
 ) -> PyResult<Call> {
-    let (py, Memoized(name, function, parameters, ignored, version, depends_on)) =
+    let (py, Memoized(name, function, root, parameters, ignored, version, depends_on)) =
         (args.py(), memoized);
     let (containers, numbers, attributes, globals) = Default::default();
     let (bytes, parts, definitions) = (Vec::with_capacity(2048), Vec::with_capacity(8), Vec::new());
     let mut walk = Walk {
         py,
         ignored,
+        root,
         mode: Mode::Exact,
         bytes,
         parts,
@@ -108,7 +118,10 @@ pub fn fingerprint<'py>(
         globals,
     };
     walk.field(b'n', name.to_str()?.as_bytes());
-    walk.value(&function).map_err(|cause| unkeyable(py, "callable", &name, cause))?;
+    match function.is_exact_instance_of::<PyFunction>() {
+        true => walk.refer_to(&function),
+        false => walk.part("callable", &name, &function, Mode::Naming)?,
+    }
     walk.arguments(&function, parameters, args, kwargs)?;
     for (option, value) in [("version", version), ("depends_on", depends_on)] {
         if !value.is_none() {
@@ -156,7 +169,8 @@ impl<'py> Walk<'py> {
         value: &Any<'py>,
         mode: Mode,
     ) -> PyResult<()> {
-        if !self.ignored.is_empty() && self.ignored.contains(name)? {
+        let ignored = if what == "argument" { &self.ignored.0 } else { &self.ignored.1 };
+        if !ignored.is_empty() && ignored.contains(name)? {
             return Ok(());
         }
         let start = self.bytes.len();
@@ -179,7 +193,7 @@ impl<'py> Walk<'py> {
         kwargs: &Bound<'py, PyDict>,
     ) -> PyResult<()> {
         let mut defaults = Vec::new();
-        if function.is_exact_instance_of::<PyFunction>() {
+        if function.is(&self.root) && function.is_exact_instance_of::<PyFunction>() {
             parameters = definitions::Plan::of(function)?.parameters;
             defaults = definitions::defaults(function, &parameters)?;
         }

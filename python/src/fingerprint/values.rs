@@ -55,6 +55,10 @@ impl<'py> Walk<'py> {
         Ok(())
     }
 
+    fn looks_for_files(&self) -> bool {
+        matches!(self.mode, Mode::Argument | Mode::Naming)
+    }
+
     fn bulk(&mut self, tag: u8, bytes: &[u8]) {
         if bytes.len() <= 16 {
             return self.field(tag, bytes);
@@ -80,7 +84,7 @@ impl<'py> Walk<'py> {
                 && !text.contains('\n')
                 && !text.trim_matches(['.', '/']).is_empty()
         };
-        if self.mode == Mode::Argument
+        if self.looks_for_files()
             && let Some(text) = text.to_str().ok().filter(could_be_path)
         {
             let home =
@@ -154,9 +158,9 @@ impl<'py> Walk<'py> {
                 self.each(b'}', pairs.flatten())
             }
         } else if let Ok(set) = value.cast_exact::<PySet>() {
-            self.in_any_order(b'e', Vec::from_iter(set).into_iter().map(|member| [member]))
+            self.in_any_order(b'e', by_class(set.iter())?)
         } else if let Ok(set) = value.cast_exact::<PyFrozenSet>() {
-            self.in_any_order(b'E', set.iter().map(|member| [member]))
+            self.in_any_order(b'E', by_class(set.iter())?)
         } else {
             self.stand_in(value)
         }
@@ -194,7 +198,7 @@ impl<'py> Walk<'py> {
             facts => facts?,
         };
         // The cells of an array are data, and a million of them must not each be looked for on disk.
-        if mode == Mode::Argument && value.is_instance_of::<PyUntypedArray>() {
+        if self.looks_for_files() && value.is_instance_of::<PyUntypedArray>() {
             self.mode = Mode::Exact;
         }
         self.field(b'o', &[]);
@@ -209,4 +213,19 @@ fn plain_array<'a, 'py>(value: &'a Any<'py>) -> Option<&'a Bound<'py, PyUntypedA
     static NDARRAY: PyOnceLock<Py<PyType>> = PyOnceLock::new();
     let is_exact = value.get_type().is(NDARRAY.import(value.py(), "numpy", "ndarray").ok()?);
     value.cast::<PyUntypedArray>().ok().filter(|array| is_exact && !array.dtype().has_object())
+}
+
+/// Classes are numbered as they are met, which must not depend on the order of a set.
+fn by_class<'py>(
+    members: impl Iterator<Item = Any<'py>>,
+) -> PyResult<impl Iterator<Item = [Any<'py>; 1]>> {
+    let name = |member: Any<'py>| {
+        let is_plain =
+            member.is_exact_instance_of::<PyString>() || member.is_exact_instance_of::<PyInt>();
+        let class = member.cast::<PyType>().map_or_else(|_| member.get_type(), Bound::clone);
+        Ok((if is_plain { String::new() } else { class.qualname()?.to_string() }, member))
+    };
+    let mut named: Vec<_> = members.map(name).collect::<PyResult<_>>()?;
+    named.sort_by(|a, b| a.0.cmp(&b.0));
+    Ok(named.into_iter().map(|(_, member)| [member]))
 }

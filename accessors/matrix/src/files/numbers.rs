@@ -57,3 +57,33 @@ pub fn text(value: f64) -> String {
 pub fn write_whole(value: impl itoa::Integer, out: &mut Vec<u8>) {
     out.extend_from_slice(itoa::Buffer::new().format(value).as_bytes());
 }
+
+/// The `f64` that has the same shortest digits.
+pub fn widen(value: f32) -> f64 {
+    let is_exact = value.fract() == 0.0 && value.abs() < 1e7 || !value.is_finite();
+    if is_exact {
+        value.into()
+    } else {
+        parse(zmij::Buffer::new().format_finite(value).as_bytes()).unwrap_or(f64::NAN)
+    }
+}
+
+/// The number at `span` if that is up to 8 digits, or `empty` if it is none. All the digits are taken at
+/// once, since a loop over them would be mispredicted for nearly every cell.
+#[inline(always)]
+pub fn short_whole(text: &[u8], span: &std::ops::Range<usize>, empty: f64) -> Option<f64> {
+    const ONES: u64 = u64::MAX / 255;
+    let word = u64::from_le_bytes(*text[span.start..].first_chunk().filter(|_| span.len() <= 8)?);
+    let digits = (word ^ (0x30 * ONES)).unbounded_shl(64 - 8 * span.len() as u32);
+    if (digits.wrapping_add(0x76 * ONES) | digits) & (0x80 * ONES) != 0 {
+        return None;
+    }
+    let pairs = (digits * 10 + (digits >> 8)) & 0x00ff_00ff_00ff_00ff;
+    let fours = (pairs * 100 + (pairs >> 16)) & 0x0000_ffff_0000_ffff;
+    let whole = f64::from(fours as u32 * 10_000 + (fours >> 32) as u32);
+    Some(f64::from_bits(std::hint::select_unpredictable(
+        span.is_empty(),
+        empty.to_bits(),
+        whole.to_bits(),
+    )))
+}

@@ -3,9 +3,11 @@
 use std::fs::{self, File};
 use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use emberkv_api::{AtPath, Error, Result, choose, open_text};
 use serde::{Deserialize, Serialize};
+use tempfile::TempDir;
 
 /// A format of matrices, frames or both.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -107,12 +109,15 @@ pub struct Source {
     pub format: Format,
     pub description: Option<Description>,
     pub how: Reading,
+    /// What came from a pipe, which could not be read twice.
+    _spooled: Option<Arc<TempDir>>,
 }
 
 impl Source {
     /// Looks at `path`.
     pub fn open(path: &Path, how: &Reading) -> Result<Self> {
-        let (parts, description) = (Self::parts_of(path)?, read_description(&described_in(path))?);
+        let (mut parts, description) =
+            (Self::parts_of(path)?, read_description(&described_in(path))?);
         let stated = description.as_ref().and_then(|description| description.format.as_deref());
         let stated = how.format.as_deref().or(stated);
         let of = |path: &Path| match path.extension().and_then(|extension| extension.to_str()) {
@@ -122,7 +127,24 @@ impl Source {
         };
         let format =
             of(path).or_else(|error| parts.first().and_then(|part| of(part).ok()).ok_or(error))?;
-        Ok(Self { path: path.to_owned(), parts, format, description, how: how.clone() })
+        let mut spooled = None;
+        if !path.is_file() && !path.is_dir() {
+            let dir = spooled.insert(Arc::new(tempfile::tempdir().at(&std::env::temp_dir())?));
+            parts = vec![dir.path().join("piped")];
+            std::io::copy(
+                &mut File::open(path).at(path)?,
+                &mut File::create(&parts[0]).at(&parts[0])?,
+            )
+            .at(path)?;
+        }
+        Ok(Self {
+            path: path.to_owned(),
+            parts,
+            format,
+            description,
+            how: how.clone(),
+            _spooled: spooled,
+        })
     }
 
     fn parts_of(path: &Path) -> Result<Vec<PathBuf>> {
@@ -137,6 +159,12 @@ impl Source {
             }
         }
         parts.sort();
+        // An empty part tells nothing of the layout.
+        let blanks = parts
+            .iter()
+            .take_while(|part| part.metadata().is_ok_and(|file| file.len() == 0))
+            .count();
+        parts.drain(..blanks.min(parts.len().saturating_sub(1)));
         if parts.is_empty() {
             return Err(Error::bad_input(format!(
                 "{}: the directory has no parts",

@@ -2,7 +2,7 @@
 
 use std::fs::Permissions;
 use std::io::{ErrorKind, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use emberkv_api::{AtPath, Error, Result};
@@ -68,6 +68,12 @@ impl Target {
         file.write_all(&self.buffer).and_then(|()| file.write_all(bytes)).at(&self.path)?;
         self.buffer.clear();
         Ok(())
+    }
+
+    /// Writes over the first bytes.
+    pub fn rewrite_start(&mut self, bytes: &[u8]) -> Result<()> {
+        self.append(&[])?;
+        self.file.as_file().write_all_at(bytes, 0).at(&self.path)
     }
 
     /// The file itself, for a library to write.

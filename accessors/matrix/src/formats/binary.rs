@@ -10,7 +10,7 @@ use crate::files::{Source, Target};
 use crate::{Area, Block, Cell, Matrix};
 
 pub(super) const SIDE: usize = 1000;
-const CLASSES: [&str; 2] = [
+pub(super) const CLASSES: [&str; 2] = [
     "org.apache.sysds.runtime.matrix.data.MatrixIndexes",
     "org.apache.sysds.runtime.matrix.data.MatrixBlock",
 ];
@@ -53,6 +53,15 @@ pub(super) fn read(source: &Source) -> Result<Matrix> {
         }
     }
     let shape = (stated.0.unwrap_or(reach.0), stated.1.unwrap_or(reach.1));
+    let is_short = |span: &std::ops::Range<usize>, side, len| span.len() < side && span.end < len;
+    if blocks.iter().any(|(area, _)| {
+        is_short(&area.rows, height, shape.0) || is_short(&area.cols, width, shape.1)
+    }) {
+        return Err(source.error(format_args!(
+            "its blocks do not fill {} × {} in a grid of {height} × {width}",
+            shape.0, shape.1
+        )));
+    }
     crate::matrix::check_shape(shape.0, shape.1)
         .and_then(|()| Matrix::join(shape, blocks))
         .map_err(|cause| source.error(cause))
@@ -92,16 +101,16 @@ fn read_block(fields: &mut Fields<'_>) -> Result<Matrix> {
     Matrix::sparse(rows, cols, cells)
 }
 
-pub(super) fn write(matrix: &Matrix, target: &mut Target) -> Result<()> {
-    let (rows, cols) = matrix.shape();
+/// Writes the first `height` rows of `matrix`, below the `top` rows that the file has.
+pub(super) fn write(matrix: &Matrix, height: usize, top: usize, target: &mut Target) -> Result<()> {
+    let (rows, cols) = (top + height, matrix.shape().1);
     if rows.div_ceil(SIDE) * cols.div_ceil(SIDE) > MOST_BLOCKS {
         return Err(target.error(format_args!(
             "{rows} × {cols} is over {MOST_BLOCKS} blocks; write .mtx or .ijv"
         )));
     }
-    sequence::write_header(CLASSES, target);
-    matrix.grid((SIDE, SIDE), true, &mut |area, block| {
-        let index = [area.rows.start, area.cols.start].map(|start| start / SIDE + 1);
+    matrix.grid(height, (SIDE, SIDE), true, &mut |area, block| {
+        let index = [top + area.rows.start, area.cols.start].map(|start| start / SIDE + 1);
         sequence::write_record(&index, target, |out| write_block(&block, out))
     })
 }

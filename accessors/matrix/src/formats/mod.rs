@@ -3,22 +3,21 @@
 mod binary;
 mod npy;
 mod text;
+mod writer;
 
-use std::path::Path;
-
-use emberkv_api::{Error, Result};
+use emberkv_api::Result;
 
 use crate::Matrix;
-use crate::files::{Description, Format, Reading, Source, Target};
+use crate::files::{Format, Source};
+pub use writer::Writer;
 
-pub(crate) fn read(path: &Path, how: &Reading) -> Result<Matrix> {
-    let source = Source::open(path, how)?;
+fn read(source: &Source) -> Result<Matrix> {
     let matrix = match source.format {
-        Format::Csv | Format::Tsv => text::read_csv(&source),
-        Format::TextCell => text::read_cells(&source),
-        Format::MatrixMarket => text::read_market(&source),
-        Format::Binary => binary::read(&source),
-        Format::Npy => npy::read(&source),
+        Format::Csv | Format::Tsv => text::read_csv(source),
+        Format::TextCell => text::read_cells(source),
+        Format::MatrixMarket => text::read_market(source),
+        Format::Binary => binary::read(source),
+        Format::Npy => npy::read(source),
         other => Err(source.error(format_args!("{} holds frames, not matrices", other.name()))),
     }?;
     source.check_shape(matrix.shape())?;
@@ -28,38 +27,12 @@ pub(crate) fn read(path: &Path, how: &Reading) -> Result<Matrix> {
     Ok(matrix)
 }
 
-pub(crate) fn write(matrix: &Matrix, path: &Path, format: Option<&str>) -> Result<()> {
-    let (mut target, (rows, cols)) = (Target::create(path, format)?, matrix.shape());
-    let non_zeros = matrix.non_zeros().count();
-    if matches!(target.format, Format::Csv | Format::Tsv | Format::Npy) {
-        let refuse =
-            |cause| target.error(format_args!("this format holds every zero, and {cause}"));
-        crate::matrix::check_size(rows, cols, rows * cols, 8).map_err(refuse)?;
-    }
-    match target.format {
-        Format::Csv | Format::Tsv => text::write_csv(matrix, &mut target),
-        Format::TextCell | Format::MatrixMarket => {
-            text::write_cells(matrix, non_zeros, &mut target)
-        }
-        Format::Binary => binary::write(matrix, &mut target),
-        Format::Npy => npy::write(matrix, &mut target),
-        other => Err(Error::bad_input(format!("{} holds frames, not matrices", other.name()))),
-    }?;
-    let side = (target.format == Format::Binary).then_some(binary::SIDE as i64);
-    target.finish(Description {
-        data_type: Some("matrix".to_owned()),
-        value_type: Some("double".to_owned()),
-        rows: Some(rows as i64),
-        cols: Some(cols as i64),
-        rows_in_block: side,
-        cols_in_block: side,
-        nnz: Some(non_zeros as i64),
-        header: Some(false),
-        ..Description::default()
-    })
-}
-
 impl Matrix {
+    /// Reads a file that has been looked at.
+    pub fn read_from(source: &Source) -> Result<Self> {
+        read(source)
+    }
+
     /// Gives `each` every row in full.
     fn for_each_row(&self, mut each: impl FnMut(&[f64]) -> Result<()>) -> Result<()> {
         let (rows, cols) = self.shape();

@@ -25,7 +25,7 @@ fn has_modest_header(start: &[u8]) -> bool {
 }
 
 pub(super) fn read(source: &Source) -> Result<Matrix> {
-    let path = &source.path;
+    let path = &source.parts[0];
     let mut file = BufReader::with_capacity(64 << 10, File::open(path).at(path)?);
     if !has_modest_header(file.fill_buf().at(path)?) {
         return Err(source.error("offset 0: it is not a .npy file of a matrix of numbers"));
@@ -79,12 +79,13 @@ fn convert<T: npyz::Deserialize>(
     out.iter_mut().zip(values).try_for_each(|(out, value)| value.map(|value| *out = widen(value)))
 }
 
+/// The 128 bytes before the data.
+pub(super) fn header(shape: (usize, usize)) -> Vec<u8> {
+    let fields = format!("{{'descr': '<f8', 'fortran_order': False, 'shape': {shape:?}}}");
+    [b"\x93NUMPY\x01\x00\x76\x00", format!("{fields:117}\n").as_bytes()].concat()
+}
+
 pub(super) fn write(matrix: &Matrix, target: &mut Target) -> Result<()> {
-    // With this padding the data starts at byte 128.
-    let fields =
-        format!("{{'descr': '<f8', 'fortran_order': False, 'shape': {:?}}}", matrix.shape());
-    target.buffer.extend(b"\x93NUMPY\x01\x00\x76\x00");
-    target.buffer.extend(format!("{fields:117}\n").bytes());
     matrix.for_each_row(|row| {
         target.buffer.extend_from_slice(bytemuck::cast_slice(row));
         target.drain()

@@ -3,14 +3,17 @@
 use emberkv_api::{Line, Result};
 
 use crate::files::csv::Csv;
-use crate::files::{Format, Source, Target, cells, numbers, quote};
+use crate::files::{Source, Target, cells, numbers, quote};
 use crate::{Cell, Matrix};
 
 pub(super) fn read_csv(source: &Source) -> Result<Matrix> {
-    let csv = Csv::open(source, |_| Some(true))?;
+    let csv = Csv::open(source)?;
     let (cols, mut values) = (csv.cols(), Vec::new());
     for piece in csv {
         let rows = piece?.split()?;
+        let cells = values.len() + rows.len() * cols;
+        crate::matrix::check_size(cells / cols.max(1), cols, cells, 8)
+            .map_err(|cause| source.error(cause))?;
         for (row, col) in (0..rows.len()).flat_map(|row| (0..cols).map(move |col| (row, col))) {
             let cell = rows.cell(row, col);
             let refuse = || {
@@ -148,17 +151,9 @@ pub(super) fn read_market(source: &Source) -> Result<Matrix> {
     Matrix::of_cells(rows, cols, found).map_err(|cause| source.error(cause))
 }
 
-pub(super) fn write_cells(matrix: &Matrix, non_zeros: usize, target: &mut Target) -> Result<()> {
-    let (rows, cols) = matrix.shape();
-    if target.format == Format::MatrixMarket {
-        let head =
-            format!("%%MatrixMarket matrix coordinate real general\n{rows} {cols} {non_zeros}\n");
-        target.buffer.extend(head.bytes());
-    } else if non_zeros == 0 {
-        target.buffer.extend(b"0 0 0\n");
-    }
+pub(super) fn write_cells(matrix: &Matrix, top: usize, target: &mut Target) -> Result<()> {
     matrix.non_zeros().try_for_each(|cell| {
-        cells::write_place(cell.row as usize, cell.col as usize, &mut target.buffer);
+        cells::write_place(top + cell.row as usize, cell.col as usize, &mut target.buffer);
         numbers::write(cell.value, &mut target.buffer);
         target.buffer.push(b'\n');
         target.drain()

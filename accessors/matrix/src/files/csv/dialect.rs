@@ -92,31 +92,27 @@ fn plain_number(cell: &[u8], decimal: u8, thousands: u8) -> Option<Vec<u8>> {
 }
 
 fn is_value(cell: &[u8]) -> bool {
-    numbers::parse(cell).is_some()
+    cell == b"NA"
+        || numbers::parse(cell).is_some()
         || cell.len() > 1 && numbers::truth(cell).is_some()
         || plain_number(cell, b',', b'.').is_some()
 }
 
 impl Dialect {
     /// The dialect, and where the first row of data starts.
-    pub fn of(
-        source: &Source,
-        part: &Text,
-        all_text: impl FnOnce(&[String]) -> Option<bool>,
-    ) -> Result<(Self, usize)> {
+    pub fn of(source: &Source, part: &Text) -> Result<(Self, usize)> {
         let (text, how, stated) = (&part.pending[..], &source.how, source.description.as_ref());
-        let after_line = |line: usize| {
-            memchr::memchr_iter(b'\n', text).nth(line).map_or(text.len(), |at| at + 1)
-        };
-        let mut start = how.skip.and_then(|lines| lines.checked_sub(1)).map_or(0, after_line);
+        let mut start = 0;
         let mut separator = how
             .separator
             .map(String::from)
             .or(stated.map(|mtd| mtd.sep.clone().unwrap_or(",".into())));
         // Excel reads and some programs write this first line.
         if let [b's', b'e', b'p', b'=', named, b'\r' | b'\n', ..] = *text {
-            (start, separator) =
-                (start.max(after_line(0)), separator.or(Some(char::from(named).into())));
+            (start, separator) = (
+                memchr::memchr(b'\n', text).map_or(0, |end| end + 1),
+                separator.or(Some(char::from(named).into())),
+            );
         }
         let separator = match separator.as_deref().map(str::as_bytes) {
             Some(&[byte]) if !b"\"\r\n".contains(&byte) => byte,
@@ -157,19 +153,19 @@ impl Dialect {
                 source.error(format_args!("it has over the limit of {MOST_COLUMNS} columns"))
             );
         }
-        let line =
-            |row: &Sample| 1 + memchr::memchr_iter(b'\n', &text[..row.span.start]).count() as u64;
+        let line = |row: &Sample| {
+            part.line + memchr::memchr_iter(b'\n', &text[..row.span.start]).count() as u64
+        };
         let words: Vec<_> =
             first.cells.iter().map(|cell| String::from_utf8_lossy(cell).into_owned()).collect();
         let said = how.header.or(stated.map(|mtd| mtd.header.unwrap_or(false)));
-        let has_header =
-            said.or_else(|| has_header(&rows)).or_else(|| all_text(&words)).ok_or_else(|| {
-                Error::bad_line(
-                    &part.path,
-                    line(first),
-                    "this may be a header or a row; give --header yes or --header no",
-                )
-            })?;
+        let has_header = said.or_else(|| has_header(&rows)).ok_or_else(|| {
+            Error::bad_line(
+                &part.path,
+                line(first),
+                "this may be a header or a row; give --header yes or --header no",
+            )
+        })?;
         if has_header && first.cells.iter().any(|cell| str::from_utf8(cell).is_err()) {
             return Err(Error::bad_line(
                 &part.path,
@@ -258,19 +254,25 @@ fn titles(rows: &[Sample], header: Option<bool>) -> usize {
 /// Whether the first row names the columns, if the rows tell.
 fn has_header(rows: &[Sample]) -> Option<bool> {
     let (first, body) = rows.split_first()?;
-    let is_missing = |cell: &[u8]| cell.is_empty() || cell == b"NA";
     let below =
-        |col: usize| body.iter().map(move |row| row.cell(col)).filter(|cell| !is_missing(cell));
-    let holds_values = |col: usize| below(col).next().is_some() && below(col).all(is_value);
-    let mut words =
-        first.cells.iter().enumerate().filter(|(_, cell)| !is_missing(cell) && !is_value(cell));
-    if words.clone().any(|(col, _)| holds_values(col)) {
-        return Some(true);
-    }
+        |col: usize| body.iter().map(move |row| row.cell(col)).filter(|cell| !cell.is_empty());
+    let is_flag = |cell: &[u8]| numbers::truth(cell).is_some();
+    // A few bad cells leave it a column of values.
+    let holds_values =
+        |col: usize| 4 * below(col).filter(|cell| is_value(cell)).count() > 3 * below(col).count();
+    let cells = first.cells.iter().enumerate().filter(|(_, cell)| !cell.is_empty());
+    let (values, words): (Vec<_>, Vec<_>) =
+        cells.partition(|&(col, cell)| is_value(cell) || is_flag(cell) && below(col).all(is_flag));
     let mut seen = HashSet::new();
-    let is_data = first.cells.iter().any(|cell| is_value(cell))
-        || words.any(|(col, word)| !seen.insert(word) || below(col).any(|cell| cell == word));
-    is_data.then_some(false)
+    let repeats =
+        words.iter().any(|&(col, word)| !seen.insert(word) || below(col).any(|cell| cell == word));
+    match (words.iter().any(|&(col, _)| holds_values(col)), values.is_empty()) {
+        (true, true) => Some(true),
+        // Either some names are numbers, or the first row has a bad cell.
+        (true, false) => None,
+        (false, true) if !repeats => None,
+        (false, _) => Some(false),
+    }
 }
 
 /// Which columns have decimal commas. The error is a cell that can be read two ways.
@@ -280,6 +282,7 @@ fn decimal_commas(
     separator: u8,
 ) -> Result<Vec<bool>, (&Sample, &[u8])> {
     let (mut could_be, mut commas, mut points, mut doubt) = (vec![false; cols], false, false, None);
+    let mut any_doubt = None;
     for (col, could_be) in could_be.iter_mut().enumerate() {
         let cells = rows
             .iter()
@@ -293,11 +296,14 @@ fn decimal_commas(
         match (*could_be, is_pointed) {
             (true, false) => commas = true,
             (false, true) => points = true,
-            (true, true) => doubt = doubt.or(marked(if separator == b';' { b".," } else { b"," })),
+            (true, true) => {
+                doubt = doubt.or(marked(if separator == b';' { b".," } else { b"," }));
+                any_doubt = any_doubt.or(marked(b".,"));
+            }
             _ => {}
         }
     }
-    match doubt {
+    match if commas { any_doubt } else { doubt } {
         Some(doubt) if commas == points => Err(doubt),
         _ => Ok(could_be.into_iter().map(|could_be| could_be && commas).collect()),
     }

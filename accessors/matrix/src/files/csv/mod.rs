@@ -41,7 +41,7 @@ struct Text {
 }
 
 impl Text {
-    fn open(path: &Path) -> Result<Self> {
+    fn open(path: &Path, mut skip: usize) -> Result<Self> {
         let (reader, pending) = (open_text(File::open(path).at(path)?, path)?, Vec::new());
         let mut text = Self {
             path: path.into(),
@@ -62,6 +62,12 @@ impl Text {
         let returns = memchr::memchr_iter(b'\r', &text.pending).filter(lone).count();
         text.ends_with_returns = returns > memchr::memchr_iter(b'\n', &text.pending).count();
         text.mend_ends(0);
+        while skip > 0 && !text.pending.is_empty() {
+            let (end, line) = (memchr::memchr_iter(b'\n', &text.pending).nth(skip - 1), text.line);
+            text.take(end.map_or(text.pending.len(), |end| end + 1));
+            skip -= (text.line - line) as usize;
+            text.read(PIECE_BYTES)?;
+        }
         Ok(text)
     }
 
@@ -76,7 +82,7 @@ impl Text {
 
     fn read(&mut self, bytes: usize) -> Result<()> {
         let (before, mut filled) = (self.pending.len(), self.pending.len());
-        self.pending.resize(before + bytes, 0);
+        self.pending.resize(before + if self.is_read { 0 } else { bytes }, 0);
         while filled < self.pending.len() && !self.is_read {
             match self.reader.read(&mut self.pending[filled..]) {
                 Ok(read) => (filled, self.is_read) = (filled + read, read == 0),
@@ -110,11 +116,10 @@ impl Text {
 }
 
 impl Csv {
-    /// Works out how the file is laid out. `all_text` says whether the first row is a header when
-    /// the contents leave that open; without it that is an error.
-    pub fn open(source: &Source, all_text: impl FnOnce(&[String]) -> Option<bool>) -> Result<Self> {
-        let mut part = Text::open(&source.parts[0])?;
-        let (dialect, body) = Dialect::of(source, &part, all_text)?;
+    /// Works out how the file is laid out.
+    pub fn open(source: &Source) -> Result<Self> {
+        let mut part = Text::open(&source.parts[0], source.how.skip.unwrap_or(0))?;
+        let (dialect, body) = Dialect::of(source, &part)?;
         part.take(body);
         Ok(Self { source: source.clone(), dialect: Arc::new(dialect), part, next_part: 1 })
     }
@@ -127,6 +132,17 @@ impl Csv {
     /// The header's cells.
     pub fn names(&self) -> Option<&[String]> {
         self.dialect.names.as_deref()
+    }
+
+    /// Takes the next row if its first cell is `label`, and returns its other cells.
+    pub fn take_labelled(&mut self, label: &str) -> Option<Vec<String>> {
+        let (mut rest, mut cells) = (self.part.pending.strip_prefix(label.as_bytes())?, Vec::new());
+        let keep = |cell: &mut Vec<u8>, _| {
+            cells.push(String::from_utf8_lossy(&std::mem::take(cell)).into_owned())
+        };
+        scan::row(&mut rest, self.dialect.separator, &mut Vec::new(), keep).ok()?;
+        self.part.take(self.part.pending.len() - rest.len());
+        Some(cells.split_off(1))
     }
 
     fn next_piece(&mut self) -> Result<Option<Piece>> {
@@ -152,7 +168,8 @@ impl Csv {
                 continue;
             }
             let Some(path) = self.source.parts.get(self.next_part) else { return Ok(None) };
-            (self.part, self.next_part) = (Text::open(path)?, self.next_part + 1);
+            (self.part, self.next_part) =
+                (Text::open(path, self.source.how.skip.unwrap_or(0))?, self.next_part + 1);
             self.part.take(self.dialect.repeated_header(&self.part.pending));
         }
     }

@@ -105,7 +105,11 @@ impl Rows {
             scan::row(&mut rest, dialect.separator, &mut self.text, finish).map_err(refuse)?;
             next_line +=
                 memchr::memchr_iter(b'\n', &before[..before.len() - rest.len()]).count() as u64;
-            if is_blank && !(dialect.is_exact && cells == dialect.cols) {
+            // A lone pair of quotes is how a file of one column tells a missing cell from a blank line.
+            if is_blank
+                && !((dialect.is_exact || before.starts_with(b"\"\"") && cells == 1)
+                    && cells == dialect.cols)
+            {
                 self.text.truncate(row_start.0);
                 self.bounds.truncate(row_start.1);
             } else if cells < dialect.used.end || cells > dialect.cols && fault.is_some() {

@@ -1,0 +1,106 @@
+//! Frames as Parquet and as Arrow IPC.
+
+use std::fs::File;
+use std::io::{self, BufWriter};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use arrow_array::{RecordBatch, RecordBatchReader};
+use arrow_ipc::reader::{FileReader, StreamReader};
+use arrow_ipc::writer::FileWriter;
+use emberkv_api::{AtPath, Error, Result};
+use emberkv_matrix::files::{Format, Source, Target};
+use parquet::arrow::ArrowWriter;
+use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use parquet::basic::Compression;
+use parquet::file::properties::WriterProperties;
+
+use crate::arrow::guarded;
+use crate::input::PIECE_CELLS;
+use crate::{Frame, Reader};
+
+/// A writer holds a row group in memory.
+const ROW_GROUP_BYTES: usize = 16 << 20;
+
+/// A block with no rows, and then the others.
+fn blocks(
+    path: &Path,
+    format: Format,
+) -> Result<impl Iterator<Item = Result<Frame>> + Send + use<>> {
+    let (file, mut magic, name) = (File::open(path).at(path)?, [0; 6], path.display().to_string());
+    let blame = move |cause| Error::bad_input(format!("{name}: {cause}"));
+    let _ = file.read_at(&mut magic, 0).at(path)?;
+    let batches: Result<Box<dyn RecordBatchReader + Send>> = match format {
+        Format::Parquet => guarded(|| {
+            let builder = ParquetRecordBatchReaderBuilder::try_new(file)?;
+            let height = (PIECE_CELLS / builder.schema().fields().len().max(1)).max(16);
+            builder.with_batch_size(height).build().map(|reader| Box::new(reader) as _)
+        }),
+        _ if &magic == b"ARROW1" => {
+            guarded(|| FileReader::try_new_buffered(file, None).map(|reader| Box::new(reader) as _))
+        }
+        _ => guarded(|| {
+            StreamReader::try_new_buffered(file, None).map(|reader| Box::new(reader) as _)
+        }),
+    };
+    let mut batches = batches.map_err(&blame)?;
+    let head = [Ok(RecordBatch::new_empty(batches.schema()))].into_iter();
+    let all =
+        head.chain(std::iter::from_fn(move || guarded(|| batches.next().transpose()).transpose()));
+    Ok(all.map(move |batch| batch.and_then(|batch| Frame::from_arrow(&batch)).map_err(&blame)))
+}
+
+pub(super) fn open(source: &Source) -> Result<Reader> {
+    let head = blocks(&source.parts[0], source.format)?.next().expect("a block with no rows")?;
+    let (like, file, format) = (head.clone(), source.clone(), source.format);
+    let parts = source.parts.clone().into_iter().flat_map(move |part| {
+        let (blocks, error) = blocks(&part, format)
+            .map_or_else(|error| (None, Some(Err(error))), |blocks| (Some(blocks), None));
+        blocks.into_iter().flatten().chain(error)
+    });
+    let alike = move |block: Result<Frame>| match block? {
+        block if block.fields == like.fields && block.types() == like.types() => Ok(block),
+        _ => Err(file.error("its parts differ in their columns")),
+    };
+    Ok(Reader::of_frames(head, parts.map(alike), Some(source.clone())))
+}
+
+pub(super) enum Writer {
+    Parquet(Box<ArrowWriter<File>>),
+    Arrow(Box<FileWriter<BufWriter<File>>>),
+}
+
+impl Writer {
+    pub fn new(head: &Frame, target: &Target) -> Result<Self> {
+        let (schema, file) = (head.to_arrow().schema(), target.file()?);
+        let properties = WriterProperties::builder().set_compression(Compression::SNAPPY).build();
+        match target.format {
+            Format::Parquet => ArrowWriter::try_new(file, schema, Some(properties))
+                .map(|writer| Self::Parquet(writer.into()))
+                .map_err(io::Error::other),
+            _ => FileWriter::try_new_buffered(file, &schema)
+                .map(|writer| Self::Arrow(writer.into()))
+                .map_err(io::Error::other),
+        }
+        .at(target.path())
+    }
+
+    pub fn add(&mut self, frame: &Frame, target: &Target) -> Result<()> {
+        let write = |piece: Frame| match self {
+            Self::Parquet(writer) => {
+                writer.write(&piece.to_arrow())?;
+                Ok(if writer.memory_size() >= ROW_GROUP_BYTES { writer.flush() } else { Ok(()) }?)
+            }
+            Self::Arrow(writer) => writer.write(&piece.to_arrow()).map_err(io::Error::other),
+        };
+        frame.clone().pieces(8 * PIECE_CELLS).try_for_each(write).at(target.path())
+    }
+
+    pub fn finish(self, target: &Target) -> Result<()> {
+        match self {
+            Self::Parquet(mut writer) => writer.finish().map(drop).map_err(io::Error::other),
+            Self::Arrow(mut writer) => writer.finish().map_err(io::Error::other),
+        }
+        .at(target.path())
+    }
+}

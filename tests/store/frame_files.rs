@@ -1,0 +1,137 @@
+//! Frames on the command line, in files as people save them, and in tables.
+
+use std::fs;
+
+use emberkv::matrix::{Area, Block};
+
+use crate::support::*;
+
+const SPEC: &str =
+    r#"{"recode": ["city"], "bin": [{"name": "age", "method": "equi-width", "numbins": 2}]}"#;
+const ENCODE: &str = "frame encode in.csv --spec spec.json --meta meta.csv --to x.csv";
+
+fn with_spec() -> Sandbox {
+    let sandbox = Sandbox::new();
+    sandbox.write("spec.json", SPEC);
+    sandbox
+}
+
+fn text(sandbox: &Sandbox, name: &str) -> String {
+    fs::read_to_string(sandbox.path(name)).unwrap()
+}
+
+#[test]
+fn a_spreadsheets_csv_encodes_like_a_clean_one() {
+    let sandbox = with_spec();
+    for csv in [
+        "city,age,pay\nOslo,20,1.5\nNA,NA,\n\"Lima, \"\"old\"\"\ntown\",40,1234.5\n",
+        "\u{feff}Staff;;\r\n;;\r\nCity;AGE ;Pay\r\nOslo;20;1,5\r\n\r\nNA;NA;\r\n\"Lima, \"\"old\"\"\r\ntown\";40;1.234,5\r\n;;\r\n",
+    ] {
+        sandbox.write("in.csv", csv);
+        sandbox.run(ENCODE);
+        assert_eq!(text(&sandbox, "x.csv"), "1.0,1.0,1.5\n2.0,NaN,NaN\n3.0,2.0,1234.5\n");
+        sandbox.run("frame apply in.csv --spec spec.json --meta meta.csv --to again.npy");
+        sandbox.run("frame decode again.npy --spec spec.json --meta meta.csv --to back.parquet");
+        let back = texts(&read_frame(&sandbox.path("back.parquet")).unwrap());
+        assert_eq!(back[..2], [["Oslo", "NA", "Lima, \"old\"\ntown"], ["25.0", "NaN", "35.0"]]);
+    }
+}
+
+#[test]
+fn na_is_missing_only_if_the_whole_column_is_otherwise_numbers() {
+    let sandbox = Sandbox::new();
+    let frame = read_frame(
+        &sandbox.write("in.csv", format!("a,b\nNA,NA\n{}1,x\n", "1,2\n".repeat(100_000))),
+    )
+    .unwrap();
+    assert_eq!(texts(&frame.slice(&Area { rows: 0..1, cols: 0..2 }).unwrap()).concat(), ["", "NA"]);
+}
+
+#[test]
+fn bad_input_names_its_place_and_leaves_no_output() {
+    let sandbox = with_spec();
+    let good = "city,age,pay\nOslo,20,1\n";
+    for (csv, spec, message) in [
+        (&*format!("{good}Lima,30\n"), SPEC, "in.csv, line 3: it has 2 cells"),
+        (
+            &format!("{good}\nLima,old,2\n"),
+            SPEC,
+            "in.csv, line 4: column `age`: \"old\" is not a number",
+        ),
+        (good, r#"{"recode": ["cty"]}"#, "unknown column `cty`; did you mean `city`?"),
+        (good, r#"{"recodes": []}"#, "spec.json: unknown field `recodes`"),
+        (good, r#"{"ids": true, "omit": [4]}"#, "column 4 is not from 1 to 3"),
+        (good, r#"{"recode": ["city"], "hash": ["city"], "K": 2}"#, "more than one of"),
+        (
+            good,
+            r#"{"recode": ["city"], "impute": [{"name": "city", "method": "constant", "value": "Rome"}]}"#,
+            "\"Rome\", has no code",
+        ),
+        ("a,b\nc,d\n", r#"{"ids": true, "recode": [1, 2]}"#, "give --header"),
+    ] {
+        sandbox.write("in.csv", csv);
+        sandbox.write("spec.json", spec);
+        sandbox.fails(ENCODE, 2, message);
+        assert_eq!(files_in(&sandbox.path("")).len(), 2);
+    }
+    sandbox.write("in.csv", good);
+    sandbox.write(
+        "in.csv.mtd",
+        r#"{"data_type": "frame", "format": "csv", "header": true, "rows": 2, "cols": 3}"#,
+    );
+    sandbox.fails("convert in.csv out.parquet", 2, "1 rows, and its .mtd file says 2");
+    assert_eq!(files_in(&sandbox.path("")).len(), 3);
+}
+
+#[test]
+fn frames_that_are_blocked_differently_compare_and_clean() {
+    let sandbox = Sandbox::new();
+    let column = |changed| {
+        Vec::from_iter(
+            (0..70_001).map(|row| if row == changed { "x".to_owned() } else { row.to_string() }),
+        )
+    };
+    frame_of(&[column(-1), column(5)]).write(&sandbox.path("a.bin"), None).unwrap();
+    frame_of(&[column(70_000), column(5)]).write(&sandbox.path("b.csv"), None).unwrap();
+    sandbox.run("frame compare ne a.bin b.csv --to ne.ijv");
+    assert_eq!(text(&sandbox, "ne.ijv"), "70001 1 true\n");
+    sandbox.run("frame detect-schema a.bin --to schema.csv");
+    assert_eq!(text(&sandbox, "schema.csv"), "INT32,STRING\n");
+    sandbox.run("frame drop-invalid b.csv --schema schema.csv --to clean.csv");
+    assert_eq!(text(&sandbox, "clean.csv"), text(&sandbox, "b.csv").replace("\nx,", "\n,"));
+    sandbox.fails(
+        "frame compare eq a.bin schema.csv --to no.csv",
+        2,
+        "70001 rows, and the right has 1",
+    );
+    assert!(!sandbox.path("no.csv").exists());
+}
+
+#[test]
+fn a_table_holds_a_frame_in_blocks() {
+    let (sandbox, column) =
+        (Sandbox::new(), Vec::from_iter((0..200_000).map(|row| row.to_string())));
+    let frame = frame_of(&[column.clone(), column]);
+    frame.write(&sandbox.path("in.arrow"), None).unwrap();
+    sandbox.run("put store t f in.arrow --accessor frame");
+    assert_eq!(sandbox.run("get store t f --rows 65536:65537 --cols 2"), "C2\n65535\n65536\n");
+    let table = sandbox.open(SMALL).unwrap().frames("t").unwrap();
+    assert!(table.get("f").unwrap() == Some(frame.clone()));
+    let empty = frame.slice(&Area::whole((0, 2))).unwrap();
+    table.put("f", &empty).unwrap();
+    assert_eq!(table.get("f").unwrap(), Some(empty));
+}
+
+#[test]
+fn no_cut_or_changed_byte_of_a_binary_frame_panics() {
+    let (sandbox, whole) =
+        (Sandbox::new(), fs::read(recorded("frame-optional/frame.bin")).unwrap());
+    for at in 0..whole.len() {
+        for byte in [0, 2, 8, 9, 0x7f, 0xff] {
+            let _ = read_frame(
+                &sandbox.write("f.bin", [&whole[..at], &[byte], &whole[at + 1..]].concat()),
+            );
+        }
+        assert_refused(read_frame(&sandbox.write("f.bin", &whole[..at])), "f.bin");
+    }
+}
