@@ -31,6 +31,7 @@ mod parallel;
 mod pass;
 mod process;
 mod region;
+mod rescue;
 mod rows;
 mod simd;
 mod store;
@@ -58,6 +59,7 @@ pub use emberkv_matrix::Matrix;
 pub use keyed::{Batch, Scan, Table};
 pub use lineage::Cache;
 pub use pass::{Export, Exported, Import, Imported, Pass, Report};
+pub use rescue::{Checked, Damage, Loss, Repaired};
 pub use rows::{PushOptions, RowScan, RowTable};
 pub use store::{Stats, Store, StoreOptions, TableStats};
 #[cfg(feature = "matrix")]

@@ -27,6 +27,7 @@ class Layout(TypedDict, total=False):
     header: bool
     decimal: str
     skip: int
+    totals: bool
 
 
 def as_reading(layout: Layout) -> str:

@@ -111,6 +111,10 @@ class Store:
         """Commits, and keeps that commit of all row tables under `name`. This copies no rows."""
         self._native.tag(name)
 
+    def snapshot(self, to: StrPath) -> None:
+        """Commits, and copies the store to a new directory, by hard links where possible."""
+        self._native.snapshot(Path(to).expanduser())
+
     def restore(self, name: str) -> None:
         """Returns every row table to a tag, drops those made since, and commits."""
         self._native.restore(name)

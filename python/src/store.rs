@@ -112,6 +112,10 @@ impl Store {
         short(py, || self.0.tag(name))
     }
 
+    fn snapshot(&self, py: Python<'_>, to: PathBuf) -> PyResult<()> {
+        short(py, || self.0.snapshot(to))
+    }
+
     fn restore(&self, py: Python<'_>, name: &str) -> PyResult<()> {
         short(py, || self.0.restore(name))
     }

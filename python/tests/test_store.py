@@ -100,3 +100,11 @@ def test_a_tag_is_read_and_restored(store):
             past.embedding("rows").push([1], [[1, 1]])
     store.restore("one")
     assert (rows_of(table), store.tags(current=True)) == (before, ["one"])
+
+
+def test_a_snapshot_is_a_store_of_its_own(store, tmp_path):
+    store.table("t")["a"] = b"1"
+    store.snapshot(tmp_path / "copy")
+    store.table("t")["a"] = b"2"
+    with emberkv.open(tmp_path / "copy") as copy:
+        assert copy.table("t")["a"] == b"1"

@@ -7,7 +7,7 @@ use emberkv_api::AtPath;
 use jiff::civil::{Date, date};
 use serde_json::{Map, Value};
 
-use super::{compact, keys, stats, tables, tags, transfer};
+use super::{compact, keys, rescue, stats, tables, tags, transfer};
 use crate::{Error, Options, Result, Store, StoreOptions};
 
 /// An embedded, tiered key-value store for embedding tables larger than RAM.
@@ -39,6 +39,9 @@ pub(super) enum Command {
     Compact(compact::Compact),
     Import(transfer::Import),
     Export(transfer::Export),
+    Check(rescue::Check),
+    Repair(rescue::Repair),
+    Snapshot(rescue::Snapshot),
     Tag(tags::Tag),
     Restore(tags::Restore),
     Stats(stats::Stats),

@@ -32,6 +32,9 @@ pub(super) struct Layout {
     /// The lines above the header or the first row
     #[arg(long, value_name = "N")]
     skip: Option<usize>,
+    /// Whether its last row is one of totals, to be left out
+    #[arg(long, value_name = "yes|no", value_parser = clap::builder::BoolishValueParser::new())]
+    totals: Option<bool>,
 }
 
 fn separator(text: &str) -> Result<char, &'static str> {
@@ -47,7 +50,7 @@ impl Layout {
         let mut how = Reading::default();
         (how.separator, how.header, how.decimal, how.skip) =
             (self.sep, self.header, self.decimal, self.skip);
-        how.format = format.map(str::to_owned);
+        (how.format, how.totals) = (format.map(str::to_owned), self.totals);
         how
     }
 }

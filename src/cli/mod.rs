@@ -14,6 +14,7 @@ mod matrices;
 mod output;
 mod printer;
 mod registry;
+mod rescue;
 mod stats;
 mod tables;
 mod tags;
@@ -86,6 +87,9 @@ pub fn run_with(registry: Registry, arguments: impl IntoIterator<Item = OsString
         Command::Compact(compact) => compact.run(&context),
         Command::Import(import) => import.run(&context),
         Command::Export(export) => export.run(&context),
+        Command::Check(check) => check.run(&context),
+        Command::Repair(repair) => repair.run(&context),
+        Command::Snapshot(snapshot) => snapshot.run(&context),
         Command::Tag(tag) => tag.run(&context),
         Command::Restore(restore) => restore.run(&context),
         Command::Stats(stats) => stats.run(&context),

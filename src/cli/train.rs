@@ -66,7 +66,7 @@ impl Train {
         }
         how.check()?;
         check_name("table", &self.name.table)?;
-        options.check(&self.name.store)?;
+        options.check_arguments(&self.name.store)?;
 
         let mut columns = ColumnChoices::default();
         (columns.label, columns.counts, columns.ignored) = (self.label, self.counts, self.ignore);

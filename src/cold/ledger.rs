@@ -24,7 +24,7 @@ const SLED_CACHE_BYTES: u64 = 512 << 10;
 
 /// A commit's number and its catalog. Commit 0 is a new store, and has no catalog.
 #[derive(Default, PartialEq)]
-struct Commit(u64, Vec<u8>);
+pub(crate) struct Commit(pub u64, pub Vec<u8>);
 
 impl Commit {
     fn seal(&self) -> Vec<u8> {
@@ -49,41 +49,32 @@ pub(crate) struct Ledger {
 impl Ledger {
     /// Opens or starts the ledger of the store in `dir`, whose lock the caller holds.
     pub fn open(dir: &Path) -> Result<Self> {
-        let (marker_path, sled_path) = (dir.join(MARKER), dir.join(SLED));
-        let marker = match fs::read(&marker_path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => {
-                if sled_path.exists() || dir.join(super::RUNS).exists() {
-                    return Err(Error::corrupt(&marker_path, "it is missing"));
-                }
-                write_marker(dir, &Commit::default())?;
-                Commit::default()
-            }
-            sealed => Commit::unseal(&marker_path, &sealed.at(&marker_path)?)?,
-        };
-        if marker.0 == 0 && sled_path.exists() {
-            // The store was never opened in full, and sled cannot recover from a cut first start.
-            fs::remove_dir_all(&sled_path).at(&sled_path)?;
-        } else if marker.0 > 0 && !sled_path.join("db").exists() {
-            return Err(Error::corrupt(&sled_path.join("db"), "it is missing"));
+        let marker = read_marker(dir)?;
+        if marker.0 == 0 {
+            return Self::start(dir);
         }
-        let (db, last) = std::panic::catch_unwind(|| open_sled(&sled_path))
-            .unwrap_or_else(|_| Err(Error::corrupt(&sled_path, "sled cannot read it")))?;
+        let (db, last) = open_sled_at(&dir.join(SLED), Some(&marker))?;
         let mut ledger = Self { dir: dir.to_owned(), db, last, synced_blobs: HashSet::new() };
-        if ledger.last.0 == marker.0 + 1 {
+        if ledger.last != marker {
             ledger.make_durable()?;
-        } else if ledger.last != marker {
-            let cause = format!("it holds commit {}, not the marker's {}", ledger.last.0, marker.0);
-            return Err(Error::corrupt(&sled_path, cause));
         }
         Ok(ledger)
     }
 
-    pub fn number(&self) -> u64 {
-        self.last.0
+    /// Starts a ledger with no commits.
+    pub fn start(dir: &Path) -> Result<Self> {
+        let sled_path = dir.join(SLED);
+        write_marker(dir, &Commit::default())?;
+        // sled cannot recover from a cut first start.
+        if sled_path.exists() {
+            fs::remove_dir_all(&sled_path).at(&sled_path)?;
+        }
+        let (db, last) = open_sled(&sled_path)?;
+        Ok(Self { dir: dir.to_owned(), db, last, synced_blobs: HashSet::new() })
     }
 
-    pub fn catalog(&self) -> &[u8] {
-        &self.last.1
+    pub fn last(&self) -> &Commit {
+        &self.last
     }
 
     /// Makes `catalog` the next commit. The files that it lists must be durable already.
@@ -111,6 +102,48 @@ impl Ledger {
         self.synced_blobs = blobs;
         sync(&sled_path.join("db"))?;
         write_marker(&self.dir, &self.last)
+    }
+}
+
+/// The commit in the marker. A store that was never opened in full has commit 0.
+pub(crate) fn read_marker(dir: &Path) -> Result<Commit> {
+    let path = dir.join(MARKER);
+    match fs::read(&path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            let has_begun = dir.join(SLED).exists() || dir.join(super::RUNS).exists();
+            if has_begun { Err(Error::corrupt(&path, "it is missing")) } else { Ok(Commit::default()) }
+        }
+        sealed => Commit::unseal(&path, &sealed.at(&path)?),
+    }
+}
+
+/// The commit that an open would find in sled. Opening writes, so this opens a copy.
+pub(crate) fn read_sled_copy(dir: &Path, marker: Option<&Commit>) -> Result<Commit> {
+    if marker.is_some_and(|marker| marker.0 == 0) {
+        return Ok(Commit::default());
+    }
+    let (original, scratch) = (dir.join(SLED), tempfile::tempdir().at(&std::env::temp_dir())?);
+    for entry in walkdir::WalkDir::new(&original).into_iter().flatten() {
+        let copy = scratch.path().join(entry.path().strip_prefix(&original).unwrap_or(entry.path()));
+        if entry.file_type().is_dir() { fs::create_dir_all(copy) } else { fs::read(entry.path()).and_then(|bytes| fs::write(copy, bytes)) }.at(entry.path())?;
+    }
+    match open_sled_at(scratch.path(), marker) {
+        Err(Error::Corrupt { path, cause }) => Err(Error::corrupt(&original.join(path.strip_prefix(&scratch).unwrap_or(&path)), cause)),
+        Ok((_, Commit(0, _))) => Err(Error::corrupt(&original, "it holds no commit")),
+        outcome => outcome.map(|(_, last)| last),
+    }
+}
+
+/// Opens a sled that has had commits, and checks it against the marker.
+fn open_sled_at(path: &Path, marker: Option<&Commit>) -> Result<(sled::Db, Commit)> {
+    if !path.join("db").exists() {
+        return Err(Error::corrupt(&path.join("db"), "it is missing"));
+    }
+    let (db, last) = std::panic::catch_unwind(|| open_sled(path))
+        .unwrap_or_else(|_| Err(Error::corrupt(path, "sled cannot read it")))?;
+    match marker.filter(|&marker| last != *marker && last.0 != marker.0 + 1) {
+        Some(marker) => Err(Error::corrupt(path, format!("it holds commit {}, not the marker's {}", last.0, marker.0))),
+        None => Ok((db, last)),
     }
 }
 

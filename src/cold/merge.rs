@@ -11,6 +11,8 @@ use super::run::Run;
 /// A place in one run, with the group that it is in.
 struct Cursor {
     run: Arc<Run>,
+    /// The groups to read, and the one after that which it is in.
+    groups: Range<usize>,
     next_group: usize,
     next_page: usize,
     buffer: Vec<u8>,
@@ -40,8 +42,8 @@ impl Cursor {
 
     fn enter_page(&mut self) -> Result<bool> {
         let groups = &self.run.groups;
-        if self.next_group == 0 || self.next_page == groups[self.next_group - 1].pages as usize {
-            let Some(group) = groups.get(self.next_group) else { return Ok(false) };
+        if self.next_group == self.groups.start || self.next_page == groups[self.next_group - 1].pages as usize {
+            let Some(group) = groups[..self.groups.end].get(self.next_group) else { return Ok(false) };
             let len = group.data_bytes as usize + group.index_bytes();
             self.buffer.resize(len + SLACK, 0);
             self.run.file.read(&mut self.buffer[..len], group.offset)?;
@@ -73,11 +75,20 @@ pub(crate) struct Merge {
 
 impl Merge {
     pub fn new(runs: &[Arc<Run>], shape: &Shape) -> Result<Self> {
-        let mut cursors = Vec::with_capacity(runs.len());
-        for run in runs {
+        Self::of(runs.iter().map(|run| (run, 0..run.groups.len())), shape)
+    }
+
+    pub fn of_group(run: &Arc<Run>, group: usize, shape: &Shape) -> Result<Self> {
+        Self::of([(run, group..group + 1)].into_iter(), shape)
+    }
+
+    fn of<'a>(runs: impl Iterator<Item = (&'a Arc<Run>, Range<usize>)>, shape: &Shape) -> Result<Self> {
+        let mut cursors = Vec::new();
+        for (run, groups) in runs {
             let mut cursor = Cursor {
                 run: Arc::clone(run),
-                next_group: 0,
+                next_group: groups.start,
+                groups,
                 next_page: 0,
                 buffer: Vec::new(),
                 page_end: 0,

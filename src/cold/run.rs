@@ -60,6 +60,12 @@ impl Run {
         Ok(Self::new(file, records, groups))
     }
 
+    /// The hashes that each group may hold.
+    pub fn hash_ranges(&self) -> impl Iterator<Item = std::ops::RangeInclusive<u64>> {
+        let lasts = self.groups[1..].iter().map(|next| next.floor - 1).chain([u64::MAX]);
+        self.groups.iter().zip(lasts).map(|(group, last)| group.floor..=last)
+    }
+
     pub(super) fn read_index(&self, group: &Group, into: &mut [u8]) -> Result<()> {
         self.file.read(into, group.index_offset())?;
         self.check_index(group, into)

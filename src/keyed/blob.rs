@@ -1,5 +1,6 @@
 //! A large value in a file of its own, so that merges do not copy it.
 
+use std::fs::File;
 use std::io::{Read, Write};
 use std::sync::Arc;
 
@@ -41,19 +42,35 @@ impl Blob {
         Arc::new(Self { file: Arc::new(files.listed(record.id, BLOB)), record })
     }
 
-    /// `prefix`, and then the value.
-    pub fn read(&self, prefix: &[u8]) -> Result<Vec<u8>> {
-        let (path, BlobRecord { len, crc, .. }) = (&self.file.path, self.record);
-        let (mut file, mut header) = (open_listed(path)?, [0; 12]);
-        if file.metadata().at(path)?.len() != header.len() as u64 + len {
+    /// The file, after its header.
+    fn open(&self) -> Result<File> {
+        let (path, mut header) = (&self.file.path, [0; 12]);
+        let mut file = open_listed(path)?;
+        if file.metadata().at(path)?.len() != header.len() as u64 + self.record.len {
             return Err(Error::corrupt(path, "it has the wrong size"));
         }
-        let mut bytes = Vec::with_capacity(prefix.len() + len as usize);
+        file.read_exact(&mut header).at(path)?;
+        if header[..] == envelope::header(MAGIC) { Ok(file) } else { Err(Error::corrupt(path, "its header is wrong")) }
+    }
+
+    fn check(&self, crc: u32) -> Result<()> {
+        if crc == self.record.crc { Ok(()) } else { Err(Error::corrupt(&self.file.path, "its checksum is wrong")) }
+    }
+
+    /// `prefix`, and then the value.
+    pub fn read(&self, prefix: &[u8]) -> Result<Vec<u8>> {
+        let (mut file, mut bytes) = (self.open()?, Vec::with_capacity(prefix.len() + self.record.len as usize));
         bytes.extend_from_slice(prefix);
-        file.read_exact(&mut header).and_then(|()| file.read_to_end(&mut bytes)).at(path)?;
-        if header[..] != envelope::header(MAGIC) || crc32fast::hash(&bytes[prefix.len()..]) != crc {
-            return Err(Error::corrupt(path, "its checksum is wrong"));
+        file.read_to_end(&mut bytes).at(&self.file.path)?;
+        self.check(crc32fast::hash(&bytes[prefix.len()..])).map(|()| bytes)
+    }
+
+    /// Reads it through without holding it.
+    pub fn verify(&self) -> Result<()> {
+        let (mut file, mut hasher, mut piece) = (self.open()?, crc32fast::Hasher::new(), vec![0; 128 << 10]);
+        while let len @ 1.. = file.read(&mut piece).at(&self.file.path)? {
+            hasher.update(&piece[..len]);
         }
-        Ok(bytes)
+        self.check(hasher.finalize())
     }
 }

@@ -178,6 +178,11 @@ impl ValueRun {
         self.groups.partition_point(|group| *group.floor <= *key).saturating_sub(1)
     }
 
+    /// Where the group after that of `key` starts.
+    pub fn floor_after(&self, key: &[u8]) -> Option<&[u8]> {
+        self.groups.get(self.group_of(key) + 1).map(|group| &*group.floor)
+    }
+
     fn index<'a>(&self, group: &'a Group, keep: bool) -> Result<Cow<'a, Index>> {
         if let Some((index, _)) = group.index.get() {
             return Ok(Cow::Borrowed(index));

@@ -142,12 +142,16 @@ pub(crate) struct Intent {
 }
 
 impl Intent {
+    pub fn is_published(&self) -> Result<bool> {
+        match Manifest::read(&self.target) {
+            Err(error @ Error::Io { .. }) => Err(error),
+            found => Ok(found.is_ok_and(|found| found.is_some_and(|manifest| manifest.id == self.id))),
+        }
+    }
+
     /// After a crash: whether the save was published. Clears its stage either way.
     pub fn recover(&self) -> Result<bool> {
-        let published = match Manifest::read(&self.target) {
-            Err(error @ Error::Io { .. }) => return Err(error),
-            found => found.is_ok_and(|found| found.is_some_and(|manifest| manifest.id == self.id)),
-        };
+        let published = self.is_published()?;
         if published {
             sync(self.target.parent().unwrap_or(&self.target))?;
         }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::Shared;
 use super::directory::Lock;
 use crate::cold::files::{StoredFile, sync};
-use crate::cold::ledger::Ledger;
+use crate::cold::ledger::{Commit, Ledger};
 use crate::pass::Intent;
 use crate::table::ImageRecord;
 
@@ -19,13 +19,13 @@ pub(crate) const SYNC_THREADS: usize = 16;
 
 /// All that a commit records.
 #[derive(Default, Serialize, Deserialize)]
-pub(super) struct Catalog {
+pub(crate) struct Catalog {
     pub next_run: u64,
     pub tables: BTreeMap<String, TableRecord>,
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct TableRecord {
+pub(crate) struct TableRecord {
     pub image: ImageRecord,
     /// A save that may or may not have been published, and the table if it was.
     pub intent: Option<(Intent, ImageRecord)>,
@@ -40,11 +40,11 @@ pub(super) struct Committer {
 }
 
 impl Catalog {
-    pub fn read(ledger: &Ledger, dir: &std::path::Path) -> Result<Self> {
-        if ledger.number() == 0 {
+    pub fn parse(Commit(number, catalog): &Commit, dir: &std::path::Path) -> Result<Self> {
+        if *number == 0 {
             return Ok(Self::default());
         }
-        serde_json::from_slice(ledger.catalog())
+        serde_json::from_slice(catalog)
             .map_err(|cause| Error::corrupt(dir, format!("its catalog cannot be read: {cause}")))
     }
 }
@@ -67,7 +67,7 @@ impl Shared {
         let (catalog, files) = self.cut()?;
         self.wake_merger();
         let catalog = serde_json::to_vec(&catalog).expect("a catalog is plain data");
-        if catalog == committer.ledger.catalog() {
+        if catalog == committer.ledger.last().1 {
             return Ok(());
         }
         self.all_or_poison(|| {

@@ -2,17 +2,17 @@
 
 mod background;
 mod commit;
-mod directory;
+pub(crate) mod directory;
 mod open;
 mod shared;
 mod stats;
-mod tags;
+pub(crate) mod tags;
 
 use std::path::Path;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
-pub(crate) use commit::SYNC_THREADS;
+pub(crate) use commit::{Catalog, SYNC_THREADS};
 use emberkv_api::{Accessor, Configured, Error, Options, Result, RowAccessor};
 pub use open::StoreOptions;
 use parking_lot::Mutex;
@@ -120,6 +120,17 @@ impl Store {
     /// handles of the others go on working. All tags stay.
     pub fn restore(&self, name: &str) -> Result<()> {
         self.shared().restore(name, None)
+    }
+
+    /// Commits, and copies that commit and all tags to the new directory `to`, as a store of its own.
+    /// On one file system this makes hard links and copies no data. Writers need not wait.
+    pub fn snapshot(&self, to: impl AsRef<Path>) -> Result<()> {
+        let shared = self.shared();
+        shared.check_writable()?;
+        // While this is held, the files of the commit and of the tags stay.
+        let mut committer = shared.committer()?;
+        shared.commit_with(&mut committer)?;
+        crate::rescue::snapshot(&shared.dir, to.as_ref())
     }
 
     /// The tags that hold every row table just as it is now.

@@ -102,7 +102,7 @@ impl StoreOptions {
 
     /// Fails as [`Self::open`] would for these options or this path, but touches nothing.
     #[cfg(all(feature = "cli", feature = "ctr"))]
-    pub(crate) fn check(&self, path: &Path) -> Result<()> {
+    pub(crate) fn check_arguments(&self, path: &Path) -> Result<()> {
         self.resources().and(directory::is_store(path)).map(drop)
     }
 
@@ -136,7 +136,7 @@ impl StoreOptions {
 fn open_as_owner(path: &Path, budget: Arc<Budget>, threads: usize) -> Result<Arc<Shared>> {
     let (dir, lock) = directory::lock(path)?;
     let ledger = Ledger::open(&dir)?;
-    let catalog = Catalog::read(&ledger, &dir)?;
+    let catalog = Catalog::parse(ledger.last(), &dir)?;
     let files = Files::new(create_dir_durably(&dir.join(RUNS))?, catalog.next_run, budget);
     let (mut tables, mut listed) = (BTreeMap::new(), HashMap::new());
     for (name, record) in &catalog.tables {

@@ -46,7 +46,7 @@ fn find(store: &Path, name: &str) -> Result<PathBuf> {
 }
 
 /// A tag's directory and its tables.
-pub(super) fn read(store: &Path, name: &str) -> Result<(PathBuf, Tables)> {
+pub(crate) fn read(store: &Path, name: &str) -> Result<(PathBuf, Tables)> {
     let dir = find(store, name)?;
     let path = dir.join(CATALOG);
     let sealed = match fs::read(&path) {
@@ -57,6 +57,13 @@ pub(super) fn read(store: &Path, name: &str) -> Result<(PathBuf, Tables)> {
     }?;
     let tables = serde_json::from_slice(envelope::unseal(&path, MAGIC, &sealed)?);
     Ok((dir, tables.map_err(|cause| Error::corrupt(&path, cause))?))
+}
+
+/// Every file of a tag.
+pub(crate) fn files(store: &Path, name: &str) -> Result<Vec<PathBuf>> {
+    let (dir, tables) = read(store, name)?;
+    let runs = tables.values().flat_map(|image| &image.shards).flat_map(|cold| &cold.rows);
+    Ok(runs.map(|run| dir.join(file_name(run.id, RUN))).chain([dir.join(CATALOG)]).collect())
 }
 
 /// Clears away a tag that was being made or deleted, and returns the place where it was.
@@ -79,7 +86,7 @@ impl Shared {
             return Err(Error::bad_input(format!("tag `{name}` exists already; delete it first")));
         }
         self.commit_with(&mut committer)?;
-        let catalog = Catalog::read(&committer.ledger, &self.dir)?;
+        let catalog = Catalog::parse(committer.ledger.last(), &self.dir)?;
         let mut tables: Tables =
             catalog.tables.into_iter().map(|(name, table)| (name, table.image)).collect();
         tables.retain(|_, image| !image.shards.is_empty());

@@ -38,6 +38,13 @@ fn a_spreadsheets_csv_encodes_like_a_clean_one() {
 }
 
 #[test]
+fn a_row_of_totals_is_left_out_or_kept_as_the_caller_says() {
+    let sandbox = with_spec();
+    sandbox.write("in.csv", "city,age\nOslo,20\nTotal,20\n");
+    assert_eq!(["yes", "no"].map(|flag| sandbox.json(&format!("{ENCODE} --totals {flag}"))["rows"].clone()), [1, 2]);
+}
+
+#[test]
 fn na_is_missing_only_if_the_whole_column_is_otherwise_numbers() {
     let sandbox = Sandbox::new();
     let frame = read_frame(
@@ -59,6 +66,7 @@ fn bad_input_names_its_place_and_leaves_no_output() {
             "in.csv, line 4: column `age`: \"old\" is not a number",
         ),
         (good, r#"{"recode": ["cty"]}"#, "unknown column `cty`; did you mean `city`?"),
+        (&format!("{good}Total,,1\n,,\n"), SPEC, "line 3: this may be a row of totals"),
         (good, r#"{"recodes": []}"#, "spec.json: unknown field `recodes`"),
         (good, r#"{"ids": true, "omit": [4]}"#, "column 4 is not from 1 to 3"),
         (good, r#"{"recode": ["city"], "hash": ["city"], "K": 2}"#, "more than one of"),

@@ -79,6 +79,7 @@ fn a_spreadsheets_csv_reads_like_a_clean_one() {
         (Sandbox::new(), Matrix::dense(2, 2, &[1.5, 0.0, -1234.25, 4.0]).unwrap());
     for text in [
         "1.5,\n-1234.25,4",
+        "1.5,\n\"-1,234.25\",4",
         "\u{feff}a,b\r\n 1.5 ,0\r\n\r\n,\r\n\"-1234.25\",4\r\n",
         "Weights;\n;\nA;B\n1,5;0\n-1.234,25;4\n",
         "sep=|\rA|B\r1.5|0\r-1234.25|4\r",
@@ -121,7 +122,7 @@ fn a_bad_file_is_named_with_its_place() {
         ("a.dat", "", "does not tell the format"),
     ] {
         sandbox.write(name, text);
-        sandbox.fails(&format!("convert {name} out.csv"), 2, message);
+        sandbox.fails(&format!("convert {name} out.npy"), 2, message);
     }
     sandbox.write("b.csv", "1,2\n");
     sandbox.write("b.csv.mtd", r#"{"data_type": "matrix", "format": "csv", "rows": 2, "cols": 2}"#);

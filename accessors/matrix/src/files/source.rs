@@ -75,6 +75,8 @@ pub struct Reading {
     pub decimal: Option<char>,
     /// The lines above the header, or above the first row if there is none.
     pub skip: Option<usize>,
+    /// Whether the last row is one of totals, to be left out.
+    pub totals: Option<bool>,
 }
 
 /// A `.mtd` file. A negative count stands for an unknown one.

@@ -19,8 +19,8 @@ pub(super) struct Dialect {
     pub names: Option<Vec<String>>,
     /// Whether a `.mtd` file describes it, so that a row of empty cells is a row.
     pub is_exact: bool,
-    /// For each cell in a row, whether its numbers are written as in `1.234,5`.
-    decimal_commas: Vec<bool>,
+    /// For each cell in a row, its decimal mark if its numbers need rewriting, as `1.234,5` and `1,234.5` do.
+    decimal_marks: Vec<Option<u8>>,
 }
 
 /// One of the first rows.
@@ -95,7 +95,7 @@ fn is_value(cell: &[u8]) -> bool {
     cell == b"NA"
         || numbers::parse(cell).is_some()
         || cell.len() > 1 && numbers::truth(cell).is_some()
-        || plain_number(cell, b',', b'.').is_some()
+        || plain_number(cell, b',', b'.').or_else(|| plain_number(cell, b'.', b',')).is_some()
 }
 
 impl Dialect {
@@ -134,7 +134,7 @@ impl Dialect {
         rows.drain(..blank_lines.count());
         let Some(first) = rows.first() else {
             let cols = source.stated_shape().1.unwrap_or(0).min(MOST_COLUMNS);
-            let (names, decimal_commas) = (None, vec![false; cols]);
+            let (names, decimal_marks) = (None, vec![None; cols]);
             return Ok((
                 Self {
                     separator,
@@ -142,7 +142,7 @@ impl Dialect {
                     used: 0..cols,
                     names,
                     is_exact: stated.is_some(),
-                    decimal_commas,
+                    decimal_marks,
                 },
                 start,
             ));
@@ -179,11 +179,11 @@ impl Dialect {
         let used = (0..cols).find(is_used).unwrap_or(0)
             ..(0..cols).rfind(is_used).map_or(0, |last| last + 1);
         let body = &rows[usize::from(has_header)..];
-        let decimal_commas = match how.decimal {
-            Some('.' | ',') => vec![how.decimal == Some(','); cols],
+        let decimal_marks = match how.decimal {
+            Some('.' | ',') => vec![how.decimal.map(|mark| mark as u8); cols],
             Some(other) => return Err(Error::bad_input(format!("the decimal mark is `.` or `,`, not `{other}`"))),
-            None if stated.is_some() => vec![false; cols],
-            None => decimal_commas(body, cols, separator).map_err(|(row, cell)| {
+            None if stated.is_some() => vec![None; cols],
+            None => decimal_marks(body, cols, separator).map_err(|(row, cell)| {
                 let cause = format!("{} may have a decimal mark or one between thousands; give --decimal , or --decimal .", quote(cell));
                 Error::bad_line(&part.path, line(row), cause)
             })?,
@@ -193,7 +193,7 @@ impl Dialect {
             false => (None, first.span.start),
         };
         Ok((
-            Self { separator, cols, used, names, is_exact: stated.is_some(), decimal_commas },
+            Self { separator, cols, used, names, is_exact: stated.is_some(), decimal_marks },
             start,
         ))
     }
@@ -207,18 +207,29 @@ impl Dialect {
         samples(text, 0, self.separator).next().filter(is_header).map_or(0, |row| row.span.end)
     }
 
-    /// Whether [`Self::mend_number`] could change or refuse a cell of this text without quotes.
-    pub fn mends_numbers(&self, text: &[u8]) -> bool {
-        self.decimal_commas.contains(&true) && memchr::memchr2(b'.', b',', text).is_some()
+    /// Where the last line of `text` starts, if that is not blank, and whether it is labelled as totals.
+    pub fn last_row(&self, text: &[u8]) -> Option<(usize, bool)> {
+        let end = text.iter().rposition(|&byte| byte > b' ' && byte != self.separator)?;
+        let start = memchr::memrchr(b'\n', &text[..end]).map_or(0, |before| before + 1);
+        let row = samples(text, start, self.separator).next()?;
+        let label = row.cells.iter().find(|cell| !cell.is_empty())?.to_ascii_lowercase();
+        let is_label = [&b"total"[..], b"totals", b"grand total", b"sum"].contains(&label.strip_suffix(b":").unwrap_or(&label));
+        Some((start, is_label && row.cells.iter().any(|cell| is_value(cell))))
     }
 
-    /// Rewrites the cell from `start` on as a plain number, if it is one with a decimal comma.
+    /// Whether [`Self::mend_number`] could change or refuse a cell of this text without quotes.
+    pub fn mends_numbers(&self, text: &[u8]) -> bool {
+        let has = |byte| memchr::memchr(byte, text).is_some();
+        self.decimal_marks.contains(&Some(b',')) && has(b'.') || self.decimal_marks.iter().any(Option::is_some) && self.separator != b',' && has(b',')
+    }
+
+    /// Rewrites the cell from `start` on as a plain number, if it is one with other marks.
     pub fn mend_number(&self, text: &mut Vec<u8>, start: usize, col: usize) -> Result<(), String> {
         let cell = &text[start..];
-        if !self.decimal_commas[col] || !cell.iter().any(|byte| b".,".contains(byte)) {
+        let Some(decimal) = self.decimal_marks[col].filter(|_| cell.iter().any(|byte| b".,".contains(byte))) else {
             return Ok(());
-        }
-        match plain_number(cell, b',', b'.') {
+        };
+        match plain_number(cell, decimal, if decimal == b',' { b'.' } else { b',' }) {
             Some(plain) => drop(text.splice(start.., plain)),
             None if numbers::parse(cell).is_some() => {
                 return Err(format!(
@@ -275,25 +286,26 @@ fn has_header(rows: &[Sample]) -> Option<bool> {
     }
 }
 
-/// Which columns have decimal commas. The error is a cell that can be read two ways.
-fn decimal_commas(
+/// The decimal mark of each column that needs rewriting. The error is a cell that can be read two ways.
+fn decimal_marks(
     rows: &[Sample],
     cols: usize,
     separator: u8,
-) -> Result<Vec<bool>, (&Sample, &[u8])> {
-    let (mut could_be, mut commas, mut points, mut doubt) = (vec![false; cols], false, false, None);
-    let mut any_doubt = None;
-    for (col, could_be) in could_be.iter_mut().enumerate() {
+) -> Result<Vec<Option<u8>>, (&Sample, &[u8])> {
+    let (mut commas, mut points, mut doubt, mut any_doubt) = (false, false, None, None);
+    let mut readings = Vec::new();
+    for col in 0..cols {
         let cells = rows
             .iter()
             .map(|row| (row, row.cell(col)))
             .filter(|(_, cell)| !cell.is_empty() && cell != b"NA");
-        *could_be = cells.clone().all(|(_, cell)| plain_number(cell, b',', b'.').is_some());
+        let could_be = cells.clone().all(|(_, cell)| plain_number(cell, b',', b'.').is_some());
         let is_pointed = cells.clone().all(|(_, cell)| plain_number(cell, b'.', b',').is_some());
         let marked = |marks: &[u8]| {
             cells.clone().find(|(_, cell)| cell.iter().any(|byte| marks.contains(byte)))
         };
-        match (*could_be, is_pointed) {
+        readings.push((could_be, is_pointed && marked(b",").is_some()));
+        match (could_be, is_pointed) {
             (true, false) => commas = true,
             (false, true) => points = true,
             (true, true) => {
@@ -305,6 +317,9 @@ fn decimal_commas(
     }
     match if commas { any_doubt } else { doubt } {
         Some(doubt) if commas == points => Err(doubt),
-        _ => Ok(could_be.into_iter().map(|could_be| could_be && commas).collect()),
+        _ => Ok(Vec::from_iter(readings.into_iter().map(|reading| match reading {
+            (true, _) if commas => Some(b','),
+            (_, has_thousands) => has_thousands.then_some(b'.'),
+        }))),
     }
 }

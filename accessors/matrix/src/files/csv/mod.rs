@@ -145,13 +145,27 @@ impl Csv {
         Some(cells.split_off(1))
     }
 
+    /// The length of the end of a file, once any row of totals is gone from it.
+    fn without_totals(part: &mut Text, dialect: &Dialect, has_totals: Option<bool>) -> Result<usize> {
+        match (dialect.last_row(&part.pending), has_totals) {
+            (Some((start, _)), Some(true)) => part.pending.truncate(start),
+            (Some((start, true)), None) if !dialect.is_exact => {
+                part.take(start);
+                return Err(part.error("this may be a row of totals; give --totals yes to leave it out, or --totals no"));
+            }
+            _ => {}
+        }
+        Ok(part.pending.len())
+    }
+
     fn next_piece(&mut self) -> Result<Option<Piece>> {
         loop {
             let part = &mut self.part;
             let len = match part.is_read {
-                true => part.pending.len(),
+                true => Self::without_totals(part, &self.dialect, self.source.how.totals)?,
                 false if part.pending.len() < PIECE_BYTES / 2 => 0,
-                false => scan::whole_rows(&part.pending, self.dialect.separator),
+                // Something stays behind, so that the last row is known for the last.
+                false => scan::whole_rows(&part.pending[..part.pending.len() - 4096], self.dialect.separator),
             };
             if len > 0 {
                 let (path, line) = (Arc::clone(&part.path), part.line);

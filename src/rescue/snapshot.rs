@@ -1,0 +1,44 @@
+//! A copy of a store's last commit and its tags, which needs no help from the store's owner.
+
+use std::path::Path;
+
+use emberkv_api::{AtPath, Result};
+
+use super::assembly::Assembly;
+use super::check::{read_only_files, settled};
+use crate::cold::ledger;
+use crate::store::{Catalog, directory, tags};
+use crate::{Store, StoreOptions};
+
+/// An owner deletes a commit's files once it has made the next.
+const MOST_TRIES: usize = 20;
+
+impl StoreOptions {
+    /// Copies the last commit of the store at `path`, and its tags, to the new directory `to`. Another
+    /// process may have it open. On one file system this makes hard links and copies no data.
+    pub fn snapshot(&self, path: impl AsRef<Path>, to: impl AsRef<Path>) -> Result<()> {
+        directory::check_is_store(path.as_ref())?;
+        let dir = path.as_ref().canonicalize().at(path.as_ref())?;
+        let state = || Ok::<_, crate::Error>((ledger::read_marker(&dir)?.0, tags::list(&dir)?));
+        let mut tries = 1;
+        loop {
+            let before = state()?;
+            match snapshot(&dir, to.as_ref()) {
+                Err(_) if tries < MOST_TRIES && state()? != before => tries += 1,
+                outcome => return outcome,
+            }
+        }
+    }
+}
+
+pub(crate) fn snapshot(dir: &Path, to: &Path) -> Result<()> {
+    let (assembly, files) = (Assembly::begin(dir, to, true)?, read_only_files(&dir.join(crate::cold::RUNS), &Store::options())?);
+    let catalog = settled(Catalog::parse(&ledger::read_marker(dir)?, dir)?)?;
+    for table in catalog.tables.values() {
+        table.image.open(&files)?.files().try_for_each(|(_, file)| assembly.take(&file.path))?;
+    }
+    for tag in tags::list(dir)? {
+        tags::files(dir, &tag)?.iter().try_for_each(|file| assembly.take(file))?;
+    }
+    assembly.finish(&catalog)
+}
