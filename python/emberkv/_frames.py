@@ -30,7 +30,13 @@ class Frame:
         """The same as a `pyarrow.Table`."""
         import pyarrow
 
-        return pyarrow.table(self._native)
+        # Many of pyarrow's functions do not take string views.
+        table, view = pyarrow.table(self._native), pyarrow.string_view()
+        fields = [
+            each.with_type(pyarrow.large_string()) if each.type == view else each
+            for each in table.schema
+        ]
+        return table.cast(pyarrow.schema(fields))
 
     def to_pandas(self) -> Any:
         """The same as a `pandas.DataFrame`. Integers with missing cells stay integers."""

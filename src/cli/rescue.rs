@@ -17,8 +17,13 @@ pub(super) struct Check {
 }
 
 fn describe(Damage { file, table, tag, held, cause }: &Damage) -> String {
-    let owners = [("table", table), ("tag", tag)].map(|(kind, name)| name.as_ref().map(|name| format!(", in {kind} `{name}`")));
-    format!("{}: {cause}. It held {held}{}.", file.display(), String::from_iter(owners.into_iter().flatten()))
+    let owners = [("table", table), ("tag", tag)]
+        .map(|(kind, name)| name.as_ref().map(|name| format!(", in {kind} `{name}`")));
+    format!(
+        "{}: {cause}. It held {held}{}.",
+        file.display(),
+        String::from_iter(owners.into_iter().flatten())
+    )
 }
 
 impl Check {
@@ -30,7 +35,10 @@ impl Check {
         })?;
         match checked.damage.len() {
             0 => Ok(()),
-            files => Err(Error::corrupt(&self.store, format!("{files} of its files failed; `emberkv repair` saves the rest"))),
+            files => Err(Error::corrupt(
+                &self.store,
+                format!("{files} of its files failed; `emberkv repair` saves the rest"),
+            )),
         }
     }
 }
@@ -54,26 +62,48 @@ fn lines_of(Loss { table, kept, lost_rows, lost_keys, lost_ranges }: &Loss) -> V
     let rows = lost_rows.map_or(String::new(), |rows| format!(" and lost {}", count(rows)));
     let keys = lost_keys.iter().map(|key| format!("  It lost the value of \"{}\".", escaped(key)));
     let ranges = lost_ranges.iter().map(|(start, end)| {
-        let end = end.as_ref().map_or("the end".to_owned(), |end| format!("before \"{}\"", escaped(end)));
+        let end =
+            end.as_ref().map_or("the end".to_owned(), |end| format!("before \"{}\"", escaped(end)));
         format!("  It may have lost keys from \"{}\" to {end}.", escaped(start))
     });
-    [format!("Table `{table}` kept {}{rows}.", count(*kept))].into_iter().chain(keys).chain(ranges).collect()
+    [format!("Table `{table}` kept {}{rows}.", count(*kept))]
+        .into_iter()
+        .chain(keys)
+        .chain(ranges)
+        .collect()
 }
 
 impl Repair {
     pub fn run(self, context: &Context) -> Result<()> {
         let report = context.options.repair(&self.store, &self.to)?;
         let mut fields = json!(report);
-        for (fields, loss) in fields["losses"].as_array_mut().into_iter().flatten().zip(&report.losses) {
+        for (fields, loss) in
+            fields["losses"].as_array_mut().into_iter().flatten().zip(&report.losses)
+        {
             fields["lost_keys"] = loss.lost_keys.iter().map(|key| escaped(key)).collect();
-            fields["lost_ranges"] = loss.lost_ranges.iter().map(|(start, end)| json!([escaped(start), end.as_deref().map(escaped)])).collect();
+            fields["lost_ranges"] = loss
+                .lost_ranges
+                .iter()
+                .map(|(start, end)| json!([escaped(start), end.as_deref().map(escaped)]))
+                .collect();
         }
         context.output.summary(&fields, || {
-            let mut lines: Vec<_> = report.damage.iter().map(describe).chain(report.losses.iter().flat_map(lines_of)).collect();
+            let mut lines: Vec<_> = report
+                .damage
+                .iter()
+                .map(describe)
+                .chain(report.losses.iter().flat_map(lines_of))
+                .collect();
             lines.extend(report.lost_tags.iter().map(|tag| format!("The tag `{tag}` is lost.")));
-            lines.extend((!report.is_confirmed).then(|| "Without the marker, only sled says which commit was the last.".to_owned()));
+            lines.extend((!report.is_confirmed).then(|| {
+                "Without the marker, only sled says which commit was the last.".to_owned()
+            }));
             let is_whole = report.losses.is_empty() && report.lost_tags.is_empty();
-            lines.push(format!("Rebuilt it in {}{}.", self.to.display(), if is_whole { ", with nothing lost" } else { "" }));
+            lines.push(format!(
+                "Rebuilt it in {}{}.",
+                self.to.display(),
+                if is_whole { ", with nothing lost" } else { "" }
+            ));
             lines.join("\n")
         })
     }
@@ -92,6 +122,8 @@ pub(super) struct Snapshot {
 impl Snapshot {
     pub fn run(self, context: &Context) -> Result<()> {
         context.options.snapshot(&self.store, &self.dir)?;
-        context.output.summary(&json!({"to": self.dir.to_string_lossy()}), || format!("Copied it to {}.", self.dir.display()))
+        context.output.summary(&json!({"to": self.dir.to_string_lossy()}), || {
+            format!("Copied it to {}.", self.dir.display())
+        })
     }
 }

@@ -7,6 +7,7 @@
 use std::collections::HashSet;
 use std::fs;
 use std::io::ErrorKind;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -38,9 +39,27 @@ impl Commit {
     }
 }
 
+/// sled syncs its file when it is dropped, and panics if that fails. By then every commit is durable
+/// or has been reported as failed.
+struct Sled(Option<sled::Db>);
+
+impl std::ops::Deref for Sled {
+    type Target = sled::Db;
+
+    fn deref(&self) -> &sled::Db {
+        self.0.as_ref().expect("it is taken only by `drop`")
+    }
+}
+
+impl Drop for Sled {
+    fn drop(&mut self) {
+        let _ = catch_unwind(AssertUnwindSafe(|| drop(self.0.take())));
+    }
+}
+
 pub(crate) struct Ledger {
     dir: PathBuf,
-    db: sled::Db,
+    db: Sled,
     last: Commit,
     /// The files that sled keeps large nodes in, as far as they have been synced.
     synced_blobs: HashSet<PathBuf>,
@@ -111,7 +130,11 @@ pub(crate) fn read_marker(dir: &Path) -> Result<Commit> {
     match fs::read(&path) {
         Err(error) if error.kind() == ErrorKind::NotFound => {
             let has_begun = dir.join(SLED).exists() || dir.join(super::RUNS).exists();
-            if has_begun { Err(Error::corrupt(&path, "it is missing")) } else { Ok(Commit::default()) }
+            if has_begun {
+                Err(Error::corrupt(&path, "it is missing"))
+            } else {
+                Ok(Commit::default())
+            }
         }
         sealed => Commit::unseal(&path, &sealed.at(&path)?),
     }
@@ -124,30 +147,47 @@ pub(crate) fn read_sled_copy(dir: &Path, marker: Option<&Commit>) -> Result<Comm
     }
     let (original, scratch) = (dir.join(SLED), tempfile::tempdir().at(&std::env::temp_dir())?);
     for entry in walkdir::WalkDir::new(&original).into_iter().flatten() {
-        let copy = scratch.path().join(entry.path().strip_prefix(&original).unwrap_or(entry.path()));
-        if entry.file_type().is_dir() { fs::create_dir_all(copy) } else { fs::read(entry.path()).and_then(|bytes| fs::write(copy, bytes)) }.at(entry.path())?;
+        let copy =
+            scratch.path().join(entry.path().strip_prefix(&original).unwrap_or(entry.path()));
+        if entry.file_type().is_dir() {
+            fs::create_dir_all(copy)
+        } else {
+            fs::read(entry.path()).and_then(|bytes| fs::write(copy, bytes))
+        }
+        .at(entry.path())?;
     }
     match open_sled_at(scratch.path(), marker) {
-        Err(Error::Corrupt { path, cause }) => Err(Error::corrupt(&original.join(path.strip_prefix(&scratch).unwrap_or(&path)), cause)),
+        Err(Error::Corrupt { path, cause }) => {
+            Err(Error::corrupt(&original.join(path.strip_prefix(&scratch).unwrap_or(&path)), cause))
+        }
         Ok((_, Commit(0, _))) => Err(Error::corrupt(&original, "it holds no commit")),
         outcome => outcome.map(|(_, last)| last),
     }
 }
 
 /// Opens a sled that has had commits, and checks it against the marker.
-fn open_sled_at(path: &Path, marker: Option<&Commit>) -> Result<(sled::Db, Commit)> {
+fn open_sled_at(path: &Path, marker: Option<&Commit>) -> Result<(Sled, Commit)> {
     if !path.join("db").exists() {
         return Err(Error::corrupt(&path.join("db"), "it is missing"));
     }
-    let (db, last) = std::panic::catch_unwind(|| open_sled(path))
-        .unwrap_or_else(|_| Err(Error::corrupt(path, "sled cannot read it")))?;
+    let (db, last) = open_sled(path)?;
     match marker.filter(|&marker| last != *marker && last.0 != marker.0 + 1) {
-        Some(marker) => Err(Error::corrupt(path, format!("it holds commit {}, not the marker's {}", last.0, marker.0))),
+        Some(marker) => Err(Error::corrupt(
+            path,
+            format!("it holds commit {}, not the marker's {}", last.0, marker.0),
+        )),
         None => Ok((db, last)),
     }
 }
 
-fn open_sled(path: &Path) -> Result<(sled::Db, Commit)> {
+fn open_sled(path: &Path) -> Result<(Sled, Commit)> {
+    catch_unwind(|| open_sled_or_panic(path)).unwrap_or_else(|_| {
+        // A disk that fails is not damage.
+        sync(&path.join("db")).and(Err(Error::corrupt(path, "sled cannot read it")))
+    })
+}
+
+fn open_sled_or_panic(path: &Path) -> Result<(Sled, Commit)> {
     if path.exists() {
         // sled takes a snapshot that it did not finish for damage.
         let unfinished = |file: &&PathBuf| file.extension().is_some_and(|end| end == "generating");
@@ -167,7 +207,7 @@ fn open_sled(path: &Path) -> Result<(sled::Db, Commit)> {
             {
                 std::thread::sleep(Duration::from_millis(2));
             }
-            outcome => break outcome.map_err(|error| translate(path, error))?,
+            outcome => break Sled(Some(outcome.map_err(|error| translate(path, error))?)),
         }
     };
     // Opening writes a configuration and a snapshot, which later opens rely on.

@@ -42,8 +42,12 @@ impl Cursor {
 
     fn enter_page(&mut self) -> Result<bool> {
         let groups = &self.run.groups;
-        if self.next_group == self.groups.start || self.next_page == groups[self.next_group - 1].pages as usize {
-            let Some(group) = groups[..self.groups.end].get(self.next_group) else { return Ok(false) };
+        if self.next_group == self.groups.start
+            || self.next_page == groups[self.next_group - 1].pages as usize
+        {
+            let Some(group) = groups[..self.groups.end].get(self.next_group) else {
+                return Ok(false);
+            };
             let len = group.data_bytes as usize + group.index_bytes();
             self.buffer.resize(len + SLACK, 0);
             self.run.file.read(&mut self.buffer[..len], group.offset)?;
@@ -82,7 +86,10 @@ impl Merge {
         Self::of([(run, group..group + 1)].into_iter(), shape)
     }
 
-    fn of<'a>(runs: impl Iterator<Item = (&'a Arc<Run>, Range<usize>)>, shape: &Shape) -> Result<Self> {
+    fn of<'a>(
+        runs: impl Iterator<Item = (&'a Arc<Run>, Range<usize>)>,
+        shape: &Shape,
+    ) -> Result<Self> {
         let mut cursors = Vec::new();
         for (run, groups) in runs {
             let mut cursor = Cursor {

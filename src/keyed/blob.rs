@@ -50,16 +50,25 @@ impl Blob {
             return Err(Error::corrupt(path, "it has the wrong size"));
         }
         file.read_exact(&mut header).at(path)?;
-        if header[..] == envelope::header(MAGIC) { Ok(file) } else { Err(Error::corrupt(path, "its header is wrong")) }
+        if header[..] == envelope::header(MAGIC) {
+            Ok(file)
+        } else {
+            Err(Error::corrupt(path, "its header is wrong"))
+        }
     }
 
     fn check(&self, crc: u32) -> Result<()> {
-        if crc == self.record.crc { Ok(()) } else { Err(Error::corrupt(&self.file.path, "its checksum is wrong")) }
+        if crc == self.record.crc {
+            Ok(())
+        } else {
+            Err(Error::corrupt(&self.file.path, "its checksum is wrong"))
+        }
     }
 
     /// `prefix`, and then the value.
     pub fn read(&self, prefix: &[u8]) -> Result<Vec<u8>> {
-        let (mut file, mut bytes) = (self.open()?, Vec::with_capacity(prefix.len() + self.record.len as usize));
+        let (mut file, mut bytes) =
+            (self.open()?, Vec::with_capacity(prefix.len() + self.record.len as usize));
         bytes.extend_from_slice(prefix);
         file.read_to_end(&mut bytes).at(&self.file.path)?;
         self.check(crc32fast::hash(&bytes[prefix.len()..])).map(|()| bytes)
@@ -67,7 +76,8 @@ impl Blob {
 
     /// Reads it through without holding it.
     pub fn verify(&self) -> Result<()> {
-        let (mut file, mut hasher, mut piece) = (self.open()?, crc32fast::Hasher::new(), vec![0; 128 << 10]);
+        let (mut file, mut hasher, mut piece) =
+            (self.open()?, crc32fast::Hasher::new(), vec![0; 128 << 10]);
         while let len @ 1.. = file.read(&mut piece).at(&self.file.path)? {
             hasher.update(&piece[..len]);
         }

@@ -145,7 +145,9 @@ impl Intent {
     pub fn is_published(&self) -> Result<bool> {
         match Manifest::read(&self.target) {
             Err(error @ Error::Io { .. }) => Err(error),
-            found => Ok(found.is_ok_and(|found| found.is_some_and(|manifest| manifest.id == self.id))),
+            found => {
+                Ok(found.is_ok_and(|found| found.is_some_and(|manifest| manifest.id == self.id)))
+            }
         }
     }
 

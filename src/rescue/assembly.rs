@@ -21,11 +21,18 @@ pub(super) struct Assembly {
 impl Assembly {
     /// `from` is a full path.
     pub fn begin(from: &Path, to: &Path, may_link: bool) -> Result<Self> {
-        let is_free = !to.exists() || fs::read_dir(to).is_ok_and(|mut files| files.next().is_none());
+        let is_free =
+            !to.exists() || fs::read_dir(to).is_ok_and(|mut files| files.next().is_none());
         let to = std::path::absolute(to).at(to)?;
-        let is_inside = to.ancestors().find_map(|dir| dir.canonicalize().ok()).is_some_and(|dir| dir.starts_with(from));
+        let is_inside = to
+            .ancestors()
+            .find_map(|dir| dir.canonicalize().ok())
+            .is_some_and(|dir| dir.starts_with(from));
         if !is_free || is_inside {
-            return Err(Error::bad_input(format!("{} must be a new or empty directory outside the store", to.display())));
+            return Err(Error::bad_input(format!(
+                "{} must be a new or empty directory outside the store",
+                to.display()
+            )));
         }
         let parent = create_dir_durably(to.parent().unwrap_or(&to))?;
         let stage = tempfile::Builder::new().prefix(".emberkv-").tempdir_in(parent).at(&to)?;
@@ -39,7 +46,8 @@ impl Assembly {
 
     /// Gives the new store a file of the old one, under the same name.
     pub fn take(&self, file: &Path) -> Result<()> {
-        let copy = self.stage.path().join(file.strip_prefix(&self.from).expect("a file of the store"));
+        let copy =
+            self.stage.path().join(file.strip_prefix(&self.from).expect("a file of the store"));
         fs::create_dir_all(copy.parent().unwrap_or(&copy)).at(&self.to)?;
         if !(copy.exists() || self.may_link && fs::hard_link(file, &copy).is_ok()) {
             fs::copy(file, &copy).at(file)?;
@@ -53,7 +61,8 @@ impl Assembly {
             sync(entry.at(stage)?.path())?;
         }
         let lock = directory::lock(stage)?;
-        Ledger::start(stage)?.commit(serde_json::to_vec(catalog).expect("a catalog is plain data"))?;
+        Ledger::start(stage)?
+            .commit(serde_json::to_vec(catalog).expect("a catalog is plain data"))?;
         drop(lock);
         fs::rename(stage, &self.to).at(&self.to)?;
         sync(self.to.parent().unwrap_or(&self.to))

@@ -64,7 +64,9 @@ pub(super) fn read_only_files(dir: &Path, options: &StoreOptions) -> Result<Arc<
 /// The catalog with each interrupted save decided as an open would.
 pub(super) fn settled(mut catalog: Catalog) -> Result<Catalog> {
     for table in catalog.tables.values_mut() {
-        if let Some((intent, after)) = table.intent.take() && intent.is_published()? {
+        if let Some((intent, after)) = table.intent.take()
+            && intent.is_published()?
+        {
             table.image = after;
         }
     }
@@ -72,10 +74,15 @@ pub(super) fn settled(mut catalog: Catalog) -> Result<Catalog> {
 }
 
 /// The value, or nothing if the error says that a file is damaged or that the disk cannot read it.
-pub(super) fn unless_damaged<T>(outcome: Result<T>, note: impl FnOnce(PathBuf, String)) -> Result<Option<T>> {
+pub(super) fn unless_damaged<T>(
+    outcome: Result<T>,
+    note: impl FnOnce(PathBuf, String),
+) -> Result<Option<T>> {
     match outcome {
         Err(Error::Corrupt { path, cause }) => note(path, cause),
-        Err(Error::Io { path, source }) if source.raw_os_error() == Some(libc::EIO) => note(path, source.to_string()),
+        Err(Error::Io { path, source }) if source.raw_os_error() == Some(libc::EIO) => {
+            note(path, source.to_string())
+        }
         outcome => return outcome.map(Some),
     }
     Ok(None)
@@ -85,7 +92,12 @@ pub(super) fn unless_damaged<T>(outcome: Result<T>, note: impl FnOnce(PathBuf, S
 type Owner<'a> = (Option<&'a str>, Option<&'a str>);
 
 impl Checked {
-    fn sound<T>(&mut self, outcome: Result<T>, (tag, table): Owner<'_>, held: impl FnOnce() -> String) -> Result<Option<T>> {
+    fn sound<T>(
+        &mut self,
+        outcome: Result<T>,
+        (tag, table): Owner<'_>,
+        held: impl FnOnce() -> String,
+    ) -> Result<Option<T>> {
         unless_damaged(outcome, |file, cause| {
             let (tag, table) = (tag.map(str::to_owned), table.map(str::to_owned));
             self.damage.push(Damage { file, table, tag, held: held(), cause });
@@ -97,7 +109,8 @@ impl Checked {
     }
 
     fn table(&mut self, image: &ImageRecord, files: &Arc<Files>, owner: Owner<'_>) -> Result<()> {
-        let (shape, mut seen) = (Shape::new(&image.meta.widths, image.meta.typical_head), HashSet::new());
+        let (shape, mut seen) =
+            (Shape::new(&image.meta.widths, image.meta.typical_head), HashSet::new());
         let read_rows = |record: RunRecord| {
             let mut rows = Merge::new(&[Run::open(files.open(record.id)?, record)?], &shape)?;
             while rows.next()?.is_some() {}
@@ -108,7 +121,9 @@ impl Checked {
             for (runs, kind) in cold.stacks().zip(kinds) {
                 for &run in runs.iter().filter(|run| seen.insert(run.id)) {
                     self.count(run.bytes);
-                    self.sound(read_rows(run), owner, || format!("{kind} of shard {shard}, which has {} rows", cold.len))?;
+                    self.sound(read_rows(run), owner, || {
+                        format!("{kind} of shard {shard}, which has {} rows", cold.len)
+                    })?;
                 }
             }
         }
@@ -117,9 +132,13 @@ impl Checked {
             let mut read_values = || {
                 for item in keyed::Merge::of_runs(&[ValueRun::open(record, files)?])? {
                     let item = item?;
-                    if let Some(blob) = item.blob.as_ref().filter(|blob| seen.insert(blob.record.id)) {
+                    if let Some(blob) =
+                        item.blob.as_ref().filter(|blob| seen.insert(blob.record.id))
+                    {
                         self.count(blob.record.len);
-                        self.sound(blob.verify(), owner, || format!("a value of \"{}\"", item.key().escape_ascii()))?;
+                        self.sound(blob.verify(), owner, || {
+                            format!("a value of \"{}\"", item.key().escape_ascii())
+                        })?;
                     }
                 }
                 Ok(())
@@ -132,7 +151,9 @@ impl Checked {
 
     /// The commit that counts, and whether the marker vouches for it.
     fn commit(&mut self, dir: &Path) -> Result<Option<(Commit, bool)>> {
-        let marker = self.sound(ledger::read_marker(dir), (None, None), || "a copy of the list of tables".to_owned())?;
+        let marker = self.sound(ledger::read_marker(dir), (None, None), || {
+            "a copy of the list of tables".to_owned()
+        })?;
         let sled = ledger::read_sled_copy(dir, marker.as_ref());
         let sled = self.sound(sled, (None, None), || "the list of tables".to_owned())?;
         let is_confirmed = marker.is_some();
@@ -143,19 +164,25 @@ impl Checked {
 impl Inspection {
     pub fn of(path: &Path, options: &StoreOptions) -> Result<Self> {
         directory::check_is_store(path)?;
-        let (dir, lock, mut checked) = (path.canonicalize().at(path)?, directory::lock_untouched(path)?, Checked::default());
+        let (dir, lock, mut checked) =
+            (path.canonicalize().at(path)?, directory::lock_untouched(path)?, Checked::default());
         let commit = checked.commit(&dir)?;
         let is_confirmed = commit.as_ref().is_some_and(|(_, is_confirmed)| *is_confirmed);
-        let catalog = commit.map(|(commit, _)| settled(Catalog::parse(&commit, &dir)?)).transpose()?;
+        let catalog =
+            commit.map(|(commit, _)| settled(Catalog::parse(&commit, &dir)?)).transpose()?;
         let files = read_only_files(&dir.join(RUNS), options)?;
         for (name, table) in catalog.iter().flat_map(|catalog| &catalog.tables) {
             checked.table(&table.image, &files, (None, Some(name)))?;
         }
         for tag in tags::list(&dir)? {
-            let tables = checked.sound(tags::read(&dir, &tag), (Some(&tag), None), || "the tag's list of tables".to_owned())?;
+            let tables = checked.sound(tags::read(&dir, &tag), (Some(&tag), None), || {
+                "the tag's list of tables".to_owned()
+            })?;
             for (folder, tables) in tables.iter() {
                 let files = read_only_files(folder, options)?;
-                tables.iter().try_for_each(|(name, image)| checked.table(image, &files, (Some(&tag), Some(name))))?;
+                tables.iter().try_for_each(|(name, image)| {
+                    checked.table(image, &files, (Some(&tag), Some(name)))
+                })?;
             }
         }
         Ok(Self { dir, catalog, is_confirmed, checked, _lock: lock })

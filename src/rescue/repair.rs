@@ -51,18 +51,34 @@ impl StoreOptions {
     pub fn repair(&self, path: impl AsRef<Path>, to: impl AsRef<Path>) -> Result<Repaired> {
         let mut inspection = Inspection::of(path.as_ref(), self)?;
         let (dir, damage) = (&inspection.dir, &inspection.checked.damage);
-        let hopeless = || Error::corrupt(dir, "both copies of its list of tables are lost; a tag may still open");
+        let hopeless = || {
+            Error::corrupt(dir, "both copies of its list of tables are lost; a tag may still open")
+        };
         let mut catalog = inspection.catalog.take().ok_or_else(hopeless)?;
-        let (assembly, old) = (Assembly::begin(dir, to.as_ref(), false)?, read_only_files(&dir.join(RUNS), self)?);
+        let (assembly, old) =
+            (Assembly::begin(dir, to.as_ref(), false)?, read_only_files(&dir.join(RUNS), self)?);
         let new = Files::new(assembly.runs()?, catalog.next_run, self.budget()?.0);
-        let mut report = Repaired { damage: damage.clone(), is_confirmed: inspection.is_confirmed, ..Repaired::default() };
+        let mut report = Repaired {
+            damage: damage.clone(),
+            is_confirmed: inspection.is_confirmed,
+            ..Repaired::default()
+        };
         for (name, table) in &mut catalog.tables {
-            if damage.iter().any(|damage| damage.tag.is_none() && damage.table.as_ref() == Some(name)) {
+            if damage
+                .iter()
+                .any(|damage| damage.tag.is_none() && damage.table.as_ref() == Some(name))
+            {
                 let mut loss = Loss { table: name.clone(), ..Loss::default() };
-                table.image = Salvage { old: &old, new: &new, assembly: &assembly, loss: &mut loss }.table(&table.image)?;
+                table.image =
+                    Salvage { old: &old, new: &new, assembly: &assembly, loss: &mut loss }
+                        .table(&table.image)?;
                 report.losses.push(loss);
             } else {
-                table.image.open(&old)?.files().try_for_each(|(_, file)| assembly.take(&file.path))?;
+                table
+                    .image
+                    .open(&old)?
+                    .files()
+                    .try_for_each(|(_, file)| assembly.take(&file.path))?;
             }
         }
         for tag in tags::list(dir)? {

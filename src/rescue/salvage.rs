@@ -29,13 +29,19 @@ fn if_whole<T>(outcome: Result<T>) -> Result<Option<T>> {
 
 impl Salvage<'_> {
     pub fn table(mut self, damaged: &ImageRecord) -> Result<ImageRecord> {
-        let (mut meta, shape) = (damaged.meta.clone(), Shape::new(&damaged.meta.widths, damaged.meta.typical_head));
-        let shards: Vec<_> = damaged.shards.iter().map(|cold| self.rows(&cold.rows, &shape)).collect::<Result<_>>()?;
+        let (mut meta, shape) =
+            (damaged.meta.clone(), Shape::new(&damaged.meta.widths, damaged.meta.typical_head));
+        let shards: Vec<_> = damaged
+            .shards
+            .iter()
+            .map(|cold| self.rows(&cold.rows, &shape))
+            .collect::<Result<_>>()?;
         self.loss.kept = shards.iter().map(|cold| cold.len).sum();
         let before: u64 = damaged.shards.iter().map(|cold| cold.len).sum();
         self.loss.lost_rows = (!shards.is_empty()).then(|| before - self.loss.kept);
         // To those who follow its saves, it is another table.
-        (meta.id, meta.last_delta, meta.last_changes, meta.needs_base) = (crate::process::random_id(), None, None, meta.last_delta.is_some());
+        (meta.id, meta.last_delta, meta.last_changes, meta.needs_base) =
+            (crate::process::random_id(), None, None, meta.last_delta.is_some());
         meta.restamp();
         let image = Image { meta, shards, values: self.values(&damaged.values)? };
         image.files().for_each(|(_, file)| file.set_listed(true));
@@ -45,10 +51,15 @@ impl Salvage<'_> {
     fn rows(&self, runs: &[RunRecord], shape: &Shape) -> Result<Cold> {
         let (mut doubtful, mut saved) = (Vec::<RangeInclusive<u64>>::new(), Vec::new());
         for &record in runs {
-            let Some(run) = if_whole(self.old.open(record.id).and_then(|file| Run::open(file, record)))? else { break };
+            let Some(run) =
+                if_whole(self.old.open(record.id).and_then(|file| Run::open(file, record)))?
+            else {
+                break;
+            };
             let (mut writer, newer) = (RunWriter::new(Some(self.new), shape), doubtful.len());
             for (group, hashes) in run.hash_ranges().enumerate() {
-                let (mut rows, mut next) = (if_whole(cold::Merge::of_group(&run, group, shape))?, *hashes.start());
+                let (mut rows, mut next) =
+                    (if_whole(cold::Merge::of_group(&run, group, shape))?, *hashes.start());
                 let is_whole = loop {
                     match rows.as_mut().map(|rows| if_whole(rows.next())).transpose()?.flatten() {
                         Some(Some(row)) => {
@@ -64,7 +75,8 @@ impl Salvage<'_> {
             }
             saved.extend(writer.finish()?.0);
         }
-        let rows: Stack = cold::merge_runs(&saved, false, self.new, shape, &|| Ok(()))?.into_iter().collect();
+        let rows: Stack =
+            cold::merge_runs(&saved, false, self.new, shape, &|| Ok(()))?.into_iter().collect();
         Ok(Cold { len: rows.records(), rows, changed: None, deleted: None })
     }
 
@@ -75,7 +87,8 @@ impl Salvage<'_> {
                 *doubtful = vec![(Vec::new(), None)];
                 break;
             };
-            let (mut writer, newer, mut next) = (ValueWriter::new(Some(self.new)), doubtful.len(), Some(Vec::new()));
+            let (mut writer, newer, mut next) =
+                (ValueWriter::new(Some(self.new)), doubtful.len(), Some(Vec::new()));
             while let Some(mut from) = next.take() {
                 for item in Arc::clone(&run).items_near(Bound::Included(&from.clone())) {
                     let Some(item) = if_whole(item)? else {
@@ -83,7 +96,9 @@ impl Salvage<'_> {
                         doubtful.push((from, next.clone()));
                         break;
                     };
-                    let covers = |(start, end): &(Vec<u8>, Option<Vec<u8>>)| **start <= *item.key() && end.as_ref().is_none_or(|end| *item.key() < **end);
+                    let covers = |(start, end): &(Vec<u8>, Option<Vec<u8>>)| {
+                        **start <= *item.key() && end.as_ref().is_none_or(|end| *item.key() < **end)
+                    };
                     if !doubtful[..newer].iter().any(covers) {
                         writer.add(&item)?;
                     }

@@ -32,7 +32,10 @@ impl StoreOptions {
 }
 
 pub(crate) fn snapshot(dir: &Path, to: &Path) -> Result<()> {
-    let (assembly, files) = (Assembly::begin(dir, to, true)?, read_only_files(&dir.join(crate::cold::RUNS), &Store::options())?);
+    let (assembly, files) = (
+        Assembly::begin(dir, to, true)?,
+        read_only_files(&dir.join(crate::cold::RUNS), &Store::options())?,
+    );
     let catalog = settled(Catalog::parse(&ledger::read_marker(dir)?, dir)?)?;
     for table in catalog.tables.values() {
         table.image.open(&files)?.files().try_for_each(|(_, file)| assembly.take(&file.path))?;

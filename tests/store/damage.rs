@@ -66,6 +66,39 @@ fn a_rollback_of_sled_is_caught_and_deletes_nothing() {
 }
 
 #[test]
+fn the_command_line_checks_repairs_and_copies() {
+    let sandbox = Sandbox::new();
+    for keys in [0..2000, 0..1000] {
+        push(&sandbox.table(json!({})), keys, 1.0, 0.0);
+    }
+    let owner = sandbox.open(SMALL).unwrap();
+    sandbox.run("snapshot store backup");
+    sandbox.fails("check store", 1, "already open");
+    drop(owner);
+    assert_eq!(sandbox.json("check backup")["damage"], json!([]));
+    sandbox.fails("snapshot store backup", 2, "new or empty");
+
+    fs::remove_dir_all(sandbox.path("store/sled")).unwrap();
+    sandbox.fails("check store", 3, "1 of its files");
+    assert!(sandbox.run("repair store --to whole").ends_with("with nothing lost.\n"));
+    assert_eq!(sandbox.scan("whole"), sandbox.scan("backup"));
+
+    // Without its newest run, no row of that shard can be known to be current.
+    fs::remove_file(files_in(&sandbox.path("store/runs")).pop().unwrap()).unwrap();
+    let (loss, rest) =
+        (sandbox.json("repair store --to rest")["losses"][0].take(), sandbox.scan("rest"));
+    assert_eq!(
+        (&loss["kept"], &loss["lost_rows"]),
+        (&rest.len().into(), &(2000 - rest.len()).into())
+    );
+    let whole = sandbox.scan("whole");
+    assert!(
+        (1800..1950).contains(&rest.len())
+            && rest.iter().all(|row| whole.binary_search(row).is_ok())
+    );
+}
+
+#[test]
 fn a_commit_that_reached_sled_but_not_the_marker_counts() {
     let sandbox = Sandbox::new();
     push(&sandbox.table(json!({})), 0..100, 1.0, 0.0);

@@ -41,7 +41,11 @@ fn a_spreadsheets_csv_encodes_like_a_clean_one() {
 fn a_row_of_totals_is_left_out_or_kept_as_the_caller_says() {
     let sandbox = with_spec();
     sandbox.write("in.csv", "city,age\nOslo,20\nTotal,20\n");
-    assert_eq!(["yes", "no"].map(|flag| sandbox.json(&format!("{ENCODE} --totals {flag}"))["rows"].clone()), [1, 2]);
+    assert_eq!(
+        ["yes", "no"]
+            .map(|flag| sandbox.json(&format!("{ENCODE} --totals {flag}"))["rows"].clone()),
+        [1, 2]
+    );
 }
 
 #[test]

@@ -8,7 +8,7 @@ use memmap2::MmapMut;
 use crate::{Error, Result};
 
 /// From this size, huge pages make the first touch several times as fast.
-const SMALLEST_MAPPING: usize = 4 << 20;
+const SMALLEST_MAPPING: usize = 2 << 20;
 
 /// Zeroed bytes, aligned for any 64-bit number, that become [`Bytes`] without a copy.
 pub struct Buffer(Owner);
@@ -45,6 +45,7 @@ impl Buffer {
 impl Deref for Buffer {
     type Target = [u8];
 
+    #[inline]
     fn deref(&self) -> &[u8] {
         match &self.0 {
             Owner::Heap(words, len) => &bytemuck::cast_slice(words)[..*len],
@@ -54,6 +55,7 @@ impl Deref for Buffer {
 }
 
 impl DerefMut for Buffer {
+    #[inline]
     fn deref_mut(&mut self) -> &mut [u8] {
         match &mut self.0 {
             Owner::Heap(words, len) => &mut bytemuck::cast_slice_mut(words)[..*len],

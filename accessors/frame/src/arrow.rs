@@ -78,6 +78,13 @@ impl Frame {
         Self::stack(&head, &pieces)
     }
 
+    /// A record batch to write. Its strings have no bytes but their own.
+    pub(crate) fn to_stored(&self) -> RecordBatch {
+        let columns =
+            self.columns.iter().map(|column| Column { array: column.compacted(), ..*column });
+        Self { columns: columns.collect(), ..self.clone() }.to_arrow()
+    }
+
     /// The same cells as a record batch.
     pub fn to_arrow(&self) -> RecordBatch {
         let field = |(field, column): (&Field, &Column)| {
@@ -107,7 +114,7 @@ impl Value for Frame {
     const KIND: &'static str = "frame";
 
     fn to_bytes(&self) -> Result<Bytes> {
-        let batch = self.to_arrow();
+        let batch = self.to_stored();
         let written = arrow_ipc::writer::StreamWriter::try_new(Vec::new(), batch.schema_ref())
             .and_then(|mut writer| writer.write(&batch).and_then(|()| writer.into_inner()));
         written.map(Bytes::from).map_err(Error::bad_input)

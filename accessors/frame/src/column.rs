@@ -3,13 +3,15 @@
 use std::io::Write;
 use std::sync::Arc;
 
-use arrow_array::builder::LargeBinaryBuilder;
+use arrow_array::builder::BinaryViewBuilder;
 use arrow_array::cast::AsArray;
 use arrow_array::types::*;
-use arrow_array::{Array, ArrayRef, BooleanArray, LargeStringArray, PrimitiveArray};
+use arrow_array::{Array, ArrayRef, BooleanArray, PrimitiveArray, StringViewArray};
 use arrow_schema::DataType;
 use emberkv_api::{Result, choose};
 use emberkv_matrix::files::{numbers, quote};
+
+use crate::texts::Texts;
 
 /// The type of a column, with its number in SystemDS's binary files.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -64,7 +66,7 @@ impl Type {
             Self::Int32 => DataType::Int32,
             Self::Int64 => DataType::Int64,
             Self::Boolean => DataType::Boolean,
-            Self::String => DataType::LargeUtf8,
+            Self::String => DataType::Utf8View,
             Self::Hash64 => DataType::UInt64,
             Self::Hash32 => DataType::UInt32,
             Self::Character => DataType::UInt16,
@@ -102,7 +104,7 @@ impl Column {
     pub fn of_texts<T: AsRef<str>>(cells: impl IntoIterator<Item = T>) -> Self {
         let cells =
             cells.into_iter().map(|cell| Some(cell).filter(|cell| !cell.as_ref().is_empty()));
-        Self::new(Type::String, LargeStringArray::from_iter(cells))
+        Self::new(Type::String, StringViewArray::from_iter(cells))
     }
 
     /// A column of `kind` with these texts.
@@ -157,7 +159,7 @@ impl Column {
                 u16::try_from(u32::from(str::from_utf8(cell).ok()?.parse::<char>().ok()?)).ok()
             }),
             Type::String => {
-                let mut builder = LargeBinaryBuilder::with_capacity(cells.len(), 8 * cells.len());
+                let mut builder = BinaryViewBuilder::with_capacity(cells.len());
                 cells.for_each(|cell| {
                     builder.append_option(Some(cell).filter(|cell| !cell.is_empty()))
                 });
@@ -168,9 +170,7 @@ impl Column {
                 let refuse = |_| {
                     (bad_row().unwrap_or(0), "it is not UTF-8; save the file as that".to_owned())
                 };
-                LargeStringArray::try_from_binary(bytes.clone())
-                    .map(|array| Self::new(kind, array))
-                    .map_err(refuse)
+                bytes.clone().to_string_view().map(|array| Self::new(kind, array)).map_err(refuse)
             }
         }
     }
@@ -180,7 +180,7 @@ impl Column {
         self.kind
     }
 
-    /// Its cells. Text is `LargeUtf8`, a hash is unsigned, and a character is `UInt16`.
+    /// Its cells. Text is `Utf8View`, a hash is unsigned, and a character is `UInt16`.
     pub fn array(&self) -> &ArrayRef {
         &self.array
     }
@@ -194,12 +194,12 @@ impl Column {
         let nulls = self.array.nulls().filter(|nulls| nulls.null_count() > 0);
         nulls.inspect(|nulls| add_bits(nulls.inner()));
         self.array.as_boolean_opt().inspect(|booleans| add_bits(booleans.values()));
-        if let Some(strings) = self.array.as_string_opt::<i64>() {
-            let ends = strings.value_offsets();
+        if self.kind == Type::String {
+            let texts = Texts::of(self);
             hasher.update(bytemuck::cast_slice(&Vec::from_iter(
-                ends.iter().map(|end| end - ends[0]),
+                texts.spans.iter().map(|span| span.len() as u32),
             )));
-            hasher.update(&strings.value_data()[ends[0] as usize..ends[len] as usize]);
+            hasher.update(&texts.bytes);
         } else if let Some(width) = self.array.data_type().primitive_width() {
             let data = self.array.to_data();
             hasher.update(&data.buffers()[0][data.offset() * width..][..len * width]);
@@ -218,7 +218,7 @@ impl Column {
         let array = &self.array;
         match self.kind {
             _ if array.is_null(row) => {}
-            Type::String => out.extend_from_slice(array.as_string::<i64>().value(row).as_bytes()),
+            Type::String => out.extend_from_slice(array.as_string_view().value(row).as_bytes()),
             Type::Fp32 => numbers::write(array.as_primitive::<Float32Type>().value(row), out),
             Type::Fp64 => numbers::write(array.as_primitive::<Float64Type>().value(row), out),
             Type::Int32 => numbers::write_whole(array.as_primitive::<Int32Type>().value(row), out),
@@ -233,20 +233,21 @@ impl Column {
     }
 
     /// The text of every cell. It is a copy unless the column is of strings.
-    pub fn texts(&self) -> LargeStringArray {
-        if let Some(strings) = self.array.as_string_opt() {
+    pub fn texts(&self) -> StringViewArray {
+        if let Some(strings) = self.array.as_string_view_opt() {
             return strings.clone();
         }
-        let (mut bytes, mut ends) = (Vec::new(), vec![0]);
-        for row in 0..self.array.len() {
-            self.write_text(row, &mut bytes);
-            ends.push(bytes.len() as i64);
-        }
-        LargeStringArray::new(
-            arrow_buffer::OffsetBuffer::new(ends.into()),
-            bytes.into(),
-            self.array.nulls().cloned(),
-        )
+        let texts = Texts::of(self);
+        let cell =
+            |row| Some(String::from_utf8_lossy(texts.cell(row))).filter(|cell| !cell.is_empty());
+        (0..self.array.len()).map(cell).collect()
+    }
+
+    /// The same, without the text of any larger column that it was cut from.
+    pub(crate) fn compacted(&self) -> ArrayRef {
+        self.array
+            .as_string_view_opt()
+            .map_or_else(|| Arc::clone(&self.array), |strings| Arc::new(strings.gc()))
     }
 
     /// Its cells as numbers, if it is of numbers or booleans. A missing cell has any value.
@@ -263,7 +264,7 @@ impl Column {
 }
 
 /// Each cell's bytes, which are none if it is missing.
-pub(crate) fn cells(texts: &LargeStringArray) -> impl ExactSizeIterator<Item = &[u8]> {
+pub(crate) fn cells(texts: &StringViewArray) -> impl ExactSizeIterator<Item = &[u8]> {
     texts.iter().map(|cell| cell.unwrap_or_default().as_bytes())
 }
 

@@ -121,14 +121,24 @@ impl Comparison {
             self.each(len, |row| (a[row], b[row]))
         } else {
             let [a, b] = pair.map(Column::texts);
-            for (present, ends) in present.iter_mut().zip([a.value_offsets(), b.value_offsets()]) {
-                let has_text = BooleanBuffer::collect_bool(len, |row| ends[row] != ends[row + 1]);
+            for (present, views) in present.iter_mut().zip([a.views(), b.views()]) {
+                let has_text = BooleanBuffer::collect_bool(len, |row| views[row] as u32 != 0);
                 *present =
                     Some(present.as_ref().map_or(has_text.clone(), |present| present & &has_text));
             }
-            self.each(len, |row| {
-                (JavaText(a.value(row).as_bytes()), JavaText(b.value(row).as_bytes()))
-            })
+            // Short ASCII lies in its view, and sorts as the number that its bytes and length make.
+            const NOT_SHORT_ASCII: u128 = 0x8080_8080_8080_8080_8080_8080_0000_0000;
+            let is_short =
+                |all, &view: &u128| all & (view as u32 <= 12) & (view & NOT_SHORT_ASCII == 0);
+            let (x, y, number) = (&a.views()[..len], &b.views()[..len], |view: u128| {
+                (view >> 32).swap_bytes() | u128::from(view as u32)
+            });
+            match x.iter().chain(y).fold(true, is_short) {
+                true => self.each(len, |row| (number(x[row]), number(y[row]))),
+                false => self.each(len, |row| {
+                    (JavaText(a.value(row).as_bytes()), JavaText(b.value(row).as_bytes()))
+                }),
+            }
         };
         let [a, b] = present.map(|present| present.unwrap_or_else(|| BooleanBuffer::new_set(len)));
         let holds = &holds & &(&a & &b);

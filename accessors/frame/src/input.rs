@@ -1,6 +1,5 @@
 //! Where a frame comes from, and reading it piece by piece so that it need not fit in memory.
 
-use std::ops::Range;
 use std::path::Path;
 
 use emberkv_api::{Error, Result, parallel};
@@ -8,6 +7,7 @@ use emberkv_matrix::files::{Reading, Source};
 
 use crate::column::Fault;
 use crate::formats::{self, csv};
+use crate::texts::Texts;
 use crate::{Column, Frame, Type};
 
 /// A piece of about so many cells stays in a core's own cache while it is worked on.
@@ -117,35 +117,16 @@ impl Chunk {
         }
     }
 
-    /// Gives `each` a row, and where its cell's text lies in some bytes.
-    #[inline]
-    pub fn for_each_text(
-        &self,
-        col: usize,
-        mut each: impl FnMut(usize, &[u8], Range<usize>) -> Result<(), String>,
-    ) -> Result<()> {
-        let outcome = match (self, self.column(col)?) {
-            (_, Some(column)) => {
-                let texts = column.texts();
-                let (ends, nulls) = (texts.value_offsets(), arrow_array::Array::nulls(&texts));
-                (0..self.len()).try_for_each(|row| {
-                    let is_null = nulls.is_some_and(|nulls| nulls.is_null(row));
-                    let span =
-                        if is_null { 0..0 } else { ends[row] as usize..ends[row + 1] as usize };
-                    each(row, texts.value_data(), span).map_err(|cause| (row, cause))
-                })
-            }
-            (Self::Text(cells), None) => {
-                cells.spans(col).enumerate().try_for_each(|(row, span)| {
-                    each(row, cells.rows.text(), span).map_err(|cause| (row, cause))
-                })
-            }
-            (Self::Frame(..), None) => unreachable!("a frame has all its columns"),
-        };
-        outcome.map_err(|fault| self.error(col, fault))
+    /// The text of a column, given what [`Self::column`] returned for it.
+    pub fn texts<'a>(&'a self, col: usize, column: Option<&'a Column>) -> Texts<'a> {
+        match (self, column) {
+            (Self::Text(cells), None) => cells.texts(col),
+            (Self::Frame(frame, _), None) => Texts::of(&frame.columns[col]),
+            (_, Some(column)) => Texts::of(column),
+        }
     }
 
-    fn error(&self, col: usize, fault: Fault) -> Error {
+    pub fn error(&self, col: usize, fault: Fault) -> Error {
         match self {
             Self::Text(cells) => cells.error(col, fault),
             Self::Frame(frame, top) => frame.error(*top, col, fault),

@@ -8,6 +8,7 @@ mod formats;
 mod frame;
 mod input;
 mod schema;
+mod texts;
 mod transform;
 
 pub use arrow::content_digest;

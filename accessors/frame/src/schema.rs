@@ -31,7 +31,12 @@ fn integer_type(text: &[u8]) -> Option<Type> {
 }
 
 fn float(text: &[u8]) -> Option<f64> {
-    numbers::parse(text).filter(|_| text.len() <= 30)
+    // Most text can be turned down without a branch for each byte.
+    let is_plain =
+        |all, byte: &u8| all & matches!(byte, b'0'..=b'9' | b'.' | b'-' | b'+' | b'e' | b'E');
+    let could_be =
+        text.len() <= 30 && (text.iter().fold(true, is_plain) || b"nNfFyY".contains(text.last()?));
+    numbers::parse(could_be.then_some(text)?)
 }
 
 fn float_type(text: &[u8]) -> Option<Type> {

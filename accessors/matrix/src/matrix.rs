@@ -201,7 +201,8 @@ impl Matrix {
         self.non_zeros_in(0..self.rows)
     }
 
-    pub(crate) fn non_zeros_in(&self, rows: Range<usize>) -> impl Iterator<Item = Cell> {
+    /// The same for some rows.
+    pub fn non_zeros_in(&self, rows: Range<usize>) -> impl Iterator<Item = Cell> {
         let (dense, sparse): (&[f64], &[Cell]) = match self.cells() {
             Cells::Dense(values) => (&values[rows.start * self.cols..rows.end * self.cols], &[]),
             Cells::Sparse(cells) => (&[], within(cells, rows.clone())),

@@ -241,7 +241,7 @@ fn write_array(Column { kind, array }: &Column, out: &mut Vec<u8>) -> Result<()>
         Type::String => {
             out.put_u64(64 * array.len() as u64);
             array
-                .as_string::<i64>()
+                .as_string_view()
                 .iter()
                 .try_for_each(|cell| write_utf(cell.unwrap_or_default(), out))?;
         }

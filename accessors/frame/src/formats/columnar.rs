@@ -5,9 +5,10 @@ use std::io::{self, BufWriter};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use arrow_array::{RecordBatch, RecordBatchReader};
+use arrow_array::{RecordBatch, RecordBatchOptions, RecordBatchReader};
 use arrow_ipc::reader::{FileReader, StreamReader};
 use arrow_ipc::writer::FileWriter;
+use arrow_schema::{DataType, Field, Schema};
 use emberkv_api::{AtPath, Error, Result};
 use emberkv_matrix::files::{Format, Source, Target};
 use parquet::arrow::ArrowWriter;
@@ -65,6 +66,34 @@ pub(super) fn open(source: &Source) -> Result<Reader> {
     Ok(Reader::of_frames(head, parts.map(alike), Some(source.clone())))
 }
 
+/// Many readers cannot yet work on string views.
+fn portable(frame: &Frame) -> Result<RecordBatch> {
+    let batch = frame.to_arrow();
+    let plain = |data: &DataType| {
+        if *data == DataType::Utf8View { DataType::LargeUtf8 } else { data.clone() }
+    };
+    let fields = batch
+        .schema_ref()
+        .fields()
+        .iter()
+        .map(|field| Field::clone(field).with_data_type(plain(field.data_type())));
+    let columns: Result<_, _> = batch
+        .columns()
+        .iter()
+        .map(|array| arrow_cast::cast(array, &plain(array.data_type())))
+        .collect();
+    let rows = RecordBatchOptions::new().with_row_count(Some(frame.rows));
+    columns
+        .and_then(|columns| {
+            RecordBatch::try_new_with_options(
+                Schema::new(Vec::from_iter(fields)).into(),
+                columns,
+                &rows,
+            )
+        })
+        .map_err(Error::bad_input)
+}
+
 pub(super) enum Writer {
     Parquet(Box<ArrowWriter<File>>),
     Arrow(Box<FileWriter<BufWriter<File>>>),
@@ -72,7 +101,7 @@ pub(super) enum Writer {
 
 impl Writer {
     pub fn new(head: &Frame, target: &Target) -> Result<Self> {
-        let (schema, file) = (head.to_arrow().schema(), target.file()?);
+        let (schema, file) = (portable(head)?.schema(), target.file()?);
         let properties = WriterProperties::builder().set_compression(Compression::SNAPPY).build();
         match target.format {
             Format::Parquet => ArrowWriter::try_new(file, schema, Some(properties))
@@ -88,10 +117,12 @@ impl Writer {
     pub fn add(&mut self, frame: &Frame, target: &Target) -> Result<()> {
         let write = |piece: Frame| match self {
             Self::Parquet(writer) => {
-                writer.write(&piece.to_arrow())?;
+                writer.write(&portable(&piece).map_err(io::Error::other)?)?;
                 Ok(if writer.memory_size() >= ROW_GROUP_BYTES { writer.flush() } else { Ok(()) }?)
             }
-            Self::Arrow(writer) => writer.write(&piece.to_arrow()).map_err(io::Error::other),
+            Self::Arrow(writer) => {
+                writer.write(&portable(&piece).map_err(io::Error::other)?).map_err(io::Error::other)
+            }
         };
         frame.clone().pieces(8 * PIECE_CELLS).try_for_each(write).at(target.path())
     }

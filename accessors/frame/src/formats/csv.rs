@@ -9,6 +9,7 @@ use emberkv_matrix::files::{Source, Target, numbers};
 
 use crate::column::Fault;
 use crate::input::{self, Chunk};
+use crate::texts::Texts;
 use crate::{Column, Field, Frame, Reader, Type};
 
 /// The labels of the lines of notes, and whether those are counts.
@@ -110,6 +111,12 @@ impl Cells {
         self.rows
             .spans(col)
             .map(move |span| if has_na && &text[span.clone()] == b"NA" { 0..0 } else { span })
+    }
+
+    pub fn texts(&self, col: usize) -> Texts<'_> {
+        let spans =
+            if self.has_na[col] { self.spans(col).collect() } else { self.rows.column(col) };
+        Texts { bytes: self.rows.text().into(), spans }
     }
 
     pub fn error(&self, col: usize, (row, cause): Fault) -> Error {

@@ -2,16 +2,17 @@
 
 use std::ops::Range;
 
-use arrow_array::Float64Array;
-use emberkv_api::{Error, Result, parallel};
+use arrow_array::{Float64Array, UInt32Array};
+use emberkv_api::{Buffer, Bytes, Error, Result, parallel};
 use emberkv_matrix::{Area, Block, Cells, Matrix};
 
 use super::Encoder;
 use super::encoder::Learnt;
 use super::spec::Coding;
+use crate::input::PIECE_CELLS;
 use crate::{Column, Field, Frame, Type};
 
-/// Rows are decoded in bands of about so many values.
+/// Each thread gets about so many values of a block.
 const BAND_CELLS: usize = 1 << 18;
 
 impl Encoder {
@@ -53,44 +54,54 @@ impl Encoder {
         }
         let fields: Vec<_> =
             self.plan.fields[cols.clone()].iter().map(|field| Field::new(&field.name)).collect();
-        let height = (BAND_CELLS / cols.len().max(1)).max(16);
-        let band = |top: usize| {
-            let codes = self.codes(
-                &matrix.slice(&Area { rows: top..rows.min(top + height), cols: 0..width })?,
-                cols.clone(),
-            );
-            Frame::new(
-                fields.clone(),
-                cols.clone().zip(codes).map(|(col, codes)| self.column(col, codes)).collect(),
-            )
-        };
-        let bands = parallel::map(threads, (0..rows.max(1)).step_by(height), band)?;
-        Frame::stack(&bands[0], &bands)
+        let height = (PIECE_CELLS / cols.len().max(1)).max(16);
+        let mut codes: Vec<_> =
+            cols.clone().map(|_| Buffer::new(8 * rows)).collect::<Result<_>>()?;
+        let mut columns: Vec<_> = codes
+            .iter_mut()
+            .map(|codes| bytemuck::cast_slice_mut(codes).chunks_mut(height))
+            .collect();
+        let bands = (0..rows)
+            .step_by(height)
+            .map(|top| (top, Vec::from_iter(columns.iter_mut().flat_map(Iterator::next))));
+        parallel::map(threads, bands, |(top, mut codes)| {
+            self.fill_codes(matrix, top..rows.min(top + height), cols.clone(), &mut codes);
+            Ok(())
+        })?;
+        Frame::new(
+            fields,
+            parallel::map(threads, cols.zip(codes), |(col, codes)| self.column(col, codes))?,
+        )
     }
 
     /// Each column's value or code, which is NaN for a dummy group of zeros.
-    fn codes(&self, matrix: &Matrix, cols: Range<usize>) -> Vec<Vec<f64>> {
-        let (starts, steps, (rows, width)) =
-            (&self.starts[cols.start..=cols.end], &self.plan.steps[cols], matrix.shape());
-        let mut codes: Vec<_> = steps
-            .iter()
-            .map(|step| vec![if step.dummycode { f64::NAN } else { 0.0 }; rows])
-            .collect();
+    fn fill_codes(
+        &self,
+        matrix: &Matrix,
+        rows: Range<usize>,
+        cols: Range<usize>,
+        codes: &mut [&mut [f64]],
+    ) {
+        let (starts, steps, width) =
+            (&self.starts[cols.start..=cols.end], &self.plan.steps[cols], matrix.shape().1);
         if let (Cells::Dense(values), false) =
             (matrix.cells(), steps.iter().any(|step| step.dummycode))
         {
             for (col, codes) in codes.iter_mut().enumerate() {
-                codes
-                    .iter_mut()
-                    .zip(values.iter().skip(col).step_by(width))
-                    .for_each(|(code, &value)| *code = value);
+                let values = values[rows.start * width + col..].iter().step_by(width);
+                codes.iter_mut().zip(values).for_each(|(code, &value)| *code = value);
             }
-            return codes;
+            return;
         }
-        for cell in matrix.non_zeros() {
+        codes
+            .iter_mut()
+            .zip(steps)
+            .filter(|(_, step)| step.dummycode)
+            .for_each(|(codes, _)| codes.fill(f64::NAN));
+        for cell in matrix.non_zeros_in(rows.clone()) {
             let place = starts[0] + cell.col as usize;
             let col = starts.partition_point(|&start| start <= place) - 1;
-            let code = &mut codes[col][cell.row as usize];
+            let code = &mut codes[col][cell.row as usize - rows.start];
             match steps[col].dummycode {
                 true if code.is_nan() && !cell.value.is_nan() => {
                     *code = (place - starts[col] + 1) as f64
@@ -99,32 +110,40 @@ impl Encoder {
                 false => *code = cell.value,
             }
         }
-        codes
     }
 
-    fn column(&self, col: usize, codes: Vec<f64>) -> Column {
-        let Learnt { tokens, edges, .. } = &self.learnt[col];
-        let place =
-            |code: f64| (code as usize).checked_sub(1).filter(|&at| (at + 1) as f64 == code);
-        let numbers = match self.plan.steps[col].coding {
+    fn column(&self, col: usize, mut buffer: Buffer) -> Result<Column> {
+        let (Learnt { tokens, edges, .. }, codes) =
+            (&self.learnt[col], bytemuck::cast_slice_mut::<_, f64>(&mut buffer));
+        let place = |code: f64| {
+            (code as u32)
+                .checked_sub(1)
+                .filter(|&at| f64::from(at + 1) == code)
+                .map(|at| at as usize)
+        };
+        match self.plan.steps[col].coding {
             Coding::Recode => {
-                let token = |&code: &f64| {
-                    place(code)
-                        .and_then(|at| tokens.ids.get(at))
-                        .map_or(&[][..], |&id| tokens.dictionary.token(id as usize))
-                };
-                return Column::parse(Type::String, codes.iter().map(token))
-                    .expect("tokens are text");
+                let (texts, unknown) = (tokens.texts(), tokens.ids.len());
+                let places =
+                    codes.iter().map(|&code| place(code).unwrap_or(unknown).min(unknown) as u32);
+                let array = arrow_select::take::take(
+                    &texts.array,
+                    &UInt32Array::from_iter_values(places),
+                    None,
+                );
+                return Ok(Column { array: array.map_err(Error::bad_input)?, ..*texts });
             }
             Coding::EquiWidth(_) | Coding::EquiHeight(_) => {
                 let bin = |code| place(code).and_then(|at| edges.get(at..)?.first_chunk());
-                codes
-                    .into_iter()
-                    .map(|code| bin(code).map_or(f64::NAN, |[low, high]| low + (high - low) / 2.0))
-                    .collect()
+                codes.iter_mut().for_each(|code| {
+                    *code = bin(*code).map_or(f64::NAN, |[low, high]| low + (high - low) / 2.0)
+                });
             }
-            Coding::Number | Coding::Hash(_) => codes,
-        };
-        Column::new(Type::Fp64, Float64Array::from(numbers))
+            Coding::Number | Coding::Hash(_) => {}
+        }
+        Ok(Column::new(
+            Type::Fp64,
+            Float64Array::new(arrow_buffer::Buffer::from(Bytes::from(buffer)).into(), None),
+        ))
     }
 }

@@ -3,12 +3,19 @@
 //! Encoding spends most of its time here. A token of up to 8 bytes lies in its slot, so that finding it
 //! touches one cache line.
 
-use std::ops::Range;
+use std::hint::select_unpredictable;
+use std::ops::{Deref, DerefMut, Range};
 
+use bytemuck::{Pod, Zeroable};
+use emberkv_api::Buffer;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-#[derive(Clone, Copy, Default)]
+use super::stage::MISSING;
+use crate::texts::Texts;
+
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
 struct Slot {
     /// A short token's bytes, or a long one's hash.
     word: u64,
@@ -17,10 +24,42 @@ struct Slot {
     id: u32,
 }
 
+/// A power of two of slots, or none. Many of them get huge pages.
+struct Slots(Buffer);
+
+impl Slots {
+    fn new(len: usize) -> Self {
+        Self(Buffer::new(len * size_of::<Slot>()).expect("memory for the distinct tokens"))
+    }
+}
+
+impl Deref for Slots {
+    type Target = [Slot];
+
+    #[inline(always)]
+    fn deref(&self) -> &[Slot] {
+        bytemuck::cast_slice(&self.0)
+    }
+}
+
+impl DerefMut for Slots {
+    fn deref_mut(&mut self) -> &mut [Slot] {
+        bytemuck::cast_slice_mut(&mut self.0)
+    }
+}
+
+impl Clone for Slots {
+    fn clone(&self) -> Self {
+        let mut copy = Self::new(self.len());
+        copy.copy_from_slice(self);
+        copy
+    }
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(from = "Vec<String>", into = "Vec<String>")]
 pub(super) struct Dictionary {
-    slots: Vec<Slot>,
+    slots: Slots,
     /// Keeps any choice of tokens from colliding every time.
     seed: u64,
     bytes: Vec<u8>,
@@ -29,7 +68,12 @@ pub(super) struct Dictionary {
 
 impl Default for Dictionary {
     fn default() -> Self {
-        Self { slots: Vec::new(), seed: fastrand::u64(..) | 1, bytes: Vec::new(), ends: Vec::new() }
+        Self {
+            slots: Slots::new(0),
+            seed: fastrand::u64(..) | 1,
+            bytes: Vec::new(),
+            ends: Vec::new(),
+        }
     }
 }
 
@@ -62,10 +106,52 @@ impl Dictionary {
     }
 
     #[inline(always)]
-    fn home(&self, word: u64) -> usize {
+    fn mixed(&self, word: u64) -> usize {
         let product = u128::from(word ^ self.seed) * 0x9e37_79b9_7f4a_7c15;
         let mixed = (product as u64 ^ (product >> 64) as u64).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        (mixed >> 32) as usize & self.slots.len().wrapping_sub(1)
+        (mixed >> 32) as usize
+    }
+
+    #[inline(always)]
+    fn home(&self, word: u64) -> usize {
+        self.mixed(word) & self.slots.len().wrapping_sub(1)
+    }
+
+    /// Stages each missing cell, and the id of each short token that is in the slot where it belongs.
+    /// Returns the other rows, in order. No branch depends on a cell, so their loads overlap.
+    pub fn find_short(
+        &self,
+        texts: &Texts<'_>,
+        out: &mut [f64],
+    ) -> impl Iterator<Item = usize> + use<> {
+        let (bytes, none) = (&*texts.bytes, [Slot::default()]);
+        let slots = if self.slots.is_empty() { &none } else { &self.slots[..] };
+        let (mut others, mut count) = (vec![0; out.len()], 0);
+        let word = |span: &Range<usize>| {
+            let word = bytes[span.start..]
+                .first_chunk()
+                .map_or(u64::MAX, |&word| u64::from_le_bytes(word));
+            let is_short = (span.len() <= 8) & (span.start + 8 <= bytes.len());
+            (
+                word & !u64::MAX.unbounded_shl(8 * span.len() as u32),
+                select_unpredictable(is_short, span.len() as u32, u32::MAX),
+            )
+        };
+        let words: Vec<_> = texts.spans.iter().map(word).collect();
+        let found: Vec<_> =
+            words.iter().map(|&(word, _)| slots[self.mixed(word) & (slots.len() - 1)]).collect();
+        for (row, ((out, span), (&(word, len), slot))) in
+            out.iter_mut().zip(&texts.spans).zip(words.iter().zip(found)).enumerate()
+        {
+            *out = f64::from_bits(select_unpredictable(
+                span.is_empty(),
+                MISSING.to_bits(),
+                f64::from(slot.id).to_bits(),
+            ));
+            others[count] = row as u32;
+            count += usize::from(!span.is_empty() & ((slot.word != word) | (slot.len != len)));
+        }
+        others.into_iter().take(count).map(|row| row as usize)
     }
 
     /// The token's id, or else the slot for it.
@@ -118,9 +204,10 @@ impl Dictionary {
             self.slots[at] = slot;
             return id;
         }
-        let larger = vec![Slot::default(); (2 * self.slots.len()).max(16)];
+        let larger = Slots::new((4 * self.slots.len()).max(16));
         for slot in std::mem::replace(&mut self.slots, larger)
-            .into_iter()
+            .iter()
+            .copied()
             .chain([slot])
             .filter(|slot| slot.len != 0)
         {

@@ -9,7 +9,19 @@ use emberkv_matrix::{Cell, Matrix};
 use super::spec::Coding;
 use super::stage::{is_missing, stage};
 use super::{Encoder, Part};
+use crate::Frame;
 use crate::input::{Chunk, PIECE_CELLS};
+use crate::texts::Texts;
+
+/// What tokens are staged as.
+#[derive(Clone, Copy)]
+pub(super) enum Ids<'a> {
+    Codes,
+    /// Their ids in the encoder's dictionaries.
+    Own,
+    /// Other ids, with the code of each in each column.
+    Foreign(&'a [Vec<u32>]),
+}
 
 /// Some rows of staged cells.
 pub(super) struct Staged<'a> {
@@ -17,8 +29,7 @@ pub(super) struct Staged<'a> {
     /// Which of the encoder's columns it has.
     pub cols: Range<usize>,
     pub columns: Vec<Cow<'a, [f64]>>,
-    /// For each column, the code of each token's id. With none, tokens are staged as their codes.
-    pub codes: Option<&'a [Vec<u32>]>,
+    pub ids: Ids<'a>,
     /// The rows that stay, if any go.
     pub kept: Option<Vec<usize>>,
 }
@@ -30,7 +41,7 @@ impl Staged<'_> {
 }
 
 impl Encoder {
-    /// Stages tokens as their codes. `place` finds one of its columns in the chunk.
+    /// Stages tokens by its own ids. `place` finds one of its columns in the chunk.
     pub(super) fn stage(
         &self,
         chunk: &Chunk,
@@ -39,12 +50,21 @@ impl Encoder {
     ) -> Result<Staged<'static>> {
         let column = |col: usize| {
             let (mut out, tokens) = (vec![0.0; chunk.len()], &self.learnt[col].tokens);
-            stage(chunk, place(col), self.plan.steps[col].coding, &mut out, |_, text, span| {
-                tokens.code(text, span)
-            })
-            .map(|()| Cow::Owned(out))
+            let look_up = |texts: &Texts<'_>, out: &mut [f64]| {
+                for row in tokens.dictionary.find_short(texts, out) {
+                    let id = tokens.dictionary.find(&texts.bytes, texts.spans[row].clone());
+                    out[row] = id.map_or(f64::NAN, |id| f64::from(id as u32));
+                }
+            };
+            stage(chunk, place(col), self.plan.steps[col].coding, &mut out, look_up)
+                .map(|()| Cow::Owned(out))
         };
-        Ok(self.staged(chunk.len(), cols.clone(), cols.map(column).collect::<Result<_>>()?, None))
+        Ok(self.staged(
+            chunk.len(),
+            cols.clone(),
+            cols.map(column).collect::<Result<_>>()?,
+            Ids::Own,
+        ))
     }
 
     pub(super) fn staged<'a>(
@@ -52,7 +72,7 @@ impl Encoder {
         rows: usize,
         cols: Range<usize>,
         columns: Vec<Cow<'a, [f64]>>,
-        codes: Option<&'a [Vec<u32>]>,
+        ids: Ids<'a>,
     ) -> Staged<'a> {
         let omitting: Vec<_> = columns
             .iter()
@@ -61,7 +81,20 @@ impl Encoder {
             .collect();
         let stays = |row: &usize| !omitting.iter().any(|(column, _)| is_missing(column[*row]));
         let kept = (!omitting.is_empty()).then(|| (0..rows).filter(stays).collect());
-        Staged { rows, cols, columns, codes, kept }
+        Staged { rows, cols, columns, ids, kept }
+    }
+
+    /// The code of each id that a column's tokens are staged as.
+    pub(super) fn codes_of<'a>(&'a self, staged: &Staged<'a>, col: usize) -> Option<&'a [u32]> {
+        match staged.ids {
+            Ids::Own if self.plan.steps[col].coding == Coding::Recode => {
+                Some(&self.learnt[col].tokens.codes)
+            }
+            Ids::Foreign(codes) if self.plan.steps[col].coding == Coding::Recode => {
+                Some(&codes[col])
+            }
+            _ => None,
+        }
     }
 
     /// Gives `put` each row that stays, counted among those, with its value or code in one column.
@@ -73,9 +106,8 @@ impl Encoder {
             staged.kept.as_ref().map(|kept| Vec::from_iter(kept.iter().map(|&row| values[row])));
         let values = kept.as_deref().unwrap_or(values).iter().copied().enumerate();
         let filled = |value: f64| if value.is_nan() { fill } else { value };
-        match (self.plan.steps[col].coding, staged.codes, &edges[..]) {
+        match (self.plan.steps[col].coding, self.codes_of(staged, col), &edges[..]) {
             (Coding::Recode, Some(codes), _) => {
-                let codes = &codes[col][..];
                 values.for_each(|(row, id)| {
                     put(row, if id.is_nan() { fill } else { codes[id as u32 as usize].into() })
                 });
@@ -168,15 +200,40 @@ impl Encoder {
         })
     }
 
+    /// The dense matrix of a frame that loses no rows. Each piece is staged just before it is needed.
+    pub(super) fn emit_directly(
+        &self,
+        frame: &Frame,
+        places: &[usize],
+        threads: usize,
+    ) -> Result<Matrix> {
+        let (width, height) = (self.width(), (PIECE_CELLS / places.len().max(1)).max(16));
+        Matrix::dense_with(frame.rows, width, |out| {
+            let fill = |(top, out): (usize, &mut [f64])| {
+                let chunk = Chunk::Frame(frame.rows(top..top + out.len() / width), top);
+                let staged = self.stage(&chunk, 0..places.len(), |col| places[col])?;
+                self.for_each_cell(&staged, |row, col, value| out[row * width + col] = value);
+                Ok(())
+            };
+            parallel::map(
+                threads,
+                (0..).step_by(height).zip(out.chunks_mut(height * width.max(1))),
+                fill,
+            )
+            .map(drop)
+        })
+    }
+
     /// The rows of the whole frame that omit drops because of this part.
     pub fn omitted(&self, part: Part<'_>) -> Result<Vec<usize>> {
         let (chunk, cols) = part.chunk(&self.plan)?;
         let mut is_dropped = vec![false; chunk.len()];
         for col in cols.filter(|&col| self.plan.steps[col].omit) {
-            chunk.for_each_text(col - part.left, |row, _, span| {
-                is_dropped[row] |= span.is_empty();
-                Ok(())
-            })?;
+            let texts = chunk.texts(col - part.left, None);
+            is_dropped
+                .iter_mut()
+                .zip(texts.spans)
+                .for_each(|(is_dropped, span)| *is_dropped |= span.is_empty());
         }
         Ok((part.top..)
             .zip(is_dropped)
@@ -220,7 +277,7 @@ impl Encoder {
                 rows.len(),
                 0..cols,
                 columns.iter().map(|column| column[rows.clone()].into()).collect(),
-                None,
+                Ids::Codes,
             )
         };
         self.emit(&Vec::from_iter((0..rows).step_by(height).map(piece)), 0..cols, sparse, threads)

@@ -2,10 +2,8 @@
 
 use std::ops::Range;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use arrow_array::LargeStringArray;
-use arrow_buffer::{NullBuffer, OffsetBuffer};
 use emberkv_api::{Error, Result};
 use emberkv_matrix::files::{numbers, quote};
 
@@ -23,13 +21,20 @@ pub(super) struct Tokens {
     /// The id of the token of each code, and the code of each id.
     pub ids: Vec<u32>,
     pub codes: Vec<u32>,
+    texts: OnceLock<Column>,
 }
 
 impl Tokens {
     pub fn new(dictionary: Dictionary, ids: Vec<u32>) -> Self {
         let mut codes = vec![0; ids.len()];
         (1..).zip(&ids).for_each(|(code, &id)| codes[id as usize] = code);
-        Self { dictionary, ids, codes }
+        Self { dictionary, ids, codes, texts: OnceLock::new() }
+    }
+
+    /// The tokens in order of code, and then a missing cell.
+    pub fn texts(&self) -> &Column {
+        let tokens = self.ids.iter().map(|&id| self.dictionary.text(id as usize));
+        self.texts.get_or_init(|| Column::of_texts(tokens.chain(["".into()])))
     }
 
     #[inline(always)]
@@ -202,27 +207,24 @@ impl Encoder {
                 } else {
                     numbers::write(edges[at + 1], &mut text)
                 }
-                ends.push(text.len() as i64);
+                ends.push(text.len());
             }
             if let (Coding::Hash(buckets), true) = (coding, span.contains(&0)) {
                 numbers::write_whole(buckets, &mut text);
-                ends.push(text.len() as i64);
+                ends.push(text.len());
             }
-            let present = NullBuffer::new(arrow_buffer::BooleanBuffer::collect_bool(rows, |row| {
-                row + 1 < ends.len()
-            }));
-            ends.resize(rows + 1, text.len() as i64);
+            ends.resize(rows + 1, text.len());
             let distinct =
                 (!matches!(coding, Coding::Number | Coding::Hash(_))).then_some(len(col) as u64);
-            let array =
-                LargeStringArray::new(OffsetBuffer::new(ends.into()), text.into(), Some(present));
+            let cells =
+                Column::parse(Type::String, ends.windows(2).map(|ends| &text[ends[0]..ends[1]]));
             (
                 Field {
                     name: self.plan.fields[col].name.clone(),
                     distinct,
                     impute: impute.clone(),
                 },
-                Column::new(Type::String, array),
+                cells.expect("tokens are text"),
             )
         };
         let (fields, columns): (Vec<_>, _) = cols.map(column).unzip();

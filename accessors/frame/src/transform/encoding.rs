@@ -10,7 +10,7 @@ use emberkv_api::{Buffer, Error, Result, parallel};
 use emberkv_matrix::Matrix;
 use parking_lot::Mutex;
 
-use super::emit::Staged;
+use super::emit::{Ids, Staged};
 use super::encoder::Learnt;
 use super::spec::Coding;
 use super::summary::ColumnSummary;
@@ -200,7 +200,7 @@ impl Encoding {
         Some(Vec::from_iter(places.into_iter().map(|([_, arena, start, rows], worker)| {
             let cells: &[f64] = &bytemuck::cast_slice(&worker.arenas[arena])[start..];
             let columns = cols.clone().map(|at| cells[at * rows..][..rows].into()).collect();
-            self.encoder.staged(rows, cols.clone(), columns, Some(&worker.codes))
+            self.encoder.staged(rows, cols.clone(), columns, Ids::Foreign(&worker.codes))
         })))
     }
 
@@ -233,6 +233,12 @@ impl Encoding {
     /// The whole matrix.
     pub fn matrix(&self) -> Result<Matrix> {
         let (cols, threads) = (0..self.cols.len(), self.work.threads());
+        if let (None, Input::Frame(frame)) = (&self.workers, &self.input)
+            && !self.work.sparse.unwrap_or_else(|| self.encoder.is_sparse())
+            && !self.encoder.plan.steps.iter().any(|step| step.omit)
+        {
+            return self.encoder.emit_directly(frame, &self.reopen()?.1, threads);
+        }
         let read = || {
             let (reader, places) = self.reopen()?;
             reader.collect(threads, |_, chunk| {
@@ -263,9 +269,7 @@ impl Encoding {
         parallel::map(self.work.threads(), self.cols.iter().enumerate(), |(at, &col)| {
             Matrix::dense_with(pieces.iter().map(|piece| piece.rows).sum(), 1, |mut out| {
                 for piece in &pieces {
-                    let codes = piece
-                        .codes
-                        .filter(|_| self.encoder.plan.steps[col].coding == Coding::Recode);
+                    let codes = self.encoder.codes_of(piece, col);
                     for (out, &value) in out
                         .split_off_mut(..piece.rows)
                         .unwrap_or_default()
@@ -274,7 +278,7 @@ impl Encoding {
                     {
                         *out = codes
                             .filter(|_| !value.is_nan())
-                            .map_or(value, |codes| codes[col][value as usize].into());
+                            .map_or(value, |codes| codes[value as usize].into());
                     }
                 }
                 Ok(())

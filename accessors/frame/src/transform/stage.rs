@@ -1,12 +1,12 @@
 //! Turning one column of a chunk into one `f64` for each cell.
 
-use std::ops::Range;
-
+use arrow_array::Array;
 use emberkv_api::Result;
 use emberkv_matrix::files::{numbers, quote};
 
 use super::spec::Coding;
 use crate::input::Chunk;
+use crate::texts::Texts;
 use crate::{Column, Type};
 
 /// The NaN of a missing cell, which omit has to tell from that of an unseen token or of the text `NaN`.
@@ -17,41 +17,51 @@ pub(super) fn is_missing(staged: f64) -> bool {
     staged.to_bits() == MISSING.to_bits()
 }
 
-/// Stages a column as `coding` needs it. `token` gives the id of a token that is not empty.
-#[inline]
+/// Stages a column as `coding` needs it. `tokens` stages one that is recoded.
 pub(super) fn stage(
     chunk: &Chunk,
     col: usize,
     coding: Coding,
     out: &mut [f64],
-    mut token: impl FnMut(usize, &[u8], Range<usize>) -> f64,
+    tokens: impl FnOnce(&Texts<'_>, &mut [f64]),
 ) -> Result<()> {
+    let column = chunk.column(col)?;
+    let is_numeric = !matches!(coding, Coding::Recode | Coding::Hash(_));
+    if let Some(numbers) = column.as_ref().filter(|_| is_numeric).and_then(Column::numbers) {
+        out.copy_from_slice(numbers.values());
+        for row in
+            numbers.nulls().iter().flat_map(|nulls| Vec::from_iter((!nulls.inner()).set_indices()))
+        {
+            out[row] = MISSING;
+        }
+        return Ok(());
+    }
+    let (texts, kind) =
+        (chunk.texts(col, column.as_ref()), column.as_ref().map_or(Type::String, Column::kind));
+    let bytes = &*texts.bytes;
     match coding {
-        Coding::Recode => chunk.for_each_text(col, |row, text, span| {
-            out[row] = if span.is_empty() { MISSING } else { token(row, text, span) };
-            Ok(())
-        }),
+        Coding::Recode => tokens(&texts, out),
         Coding::Hash(buckets) => {
-            let kind = chunk.column(col)?.as_ref().map_or(Type::String, Column::kind);
-            chunk.for_each_text(col, |row, text, span| {
-                out[row] = if span.is_empty() {
+            for (out, span) in out.iter_mut().zip(&texts.spans) {
+                *out = if span.is_empty() {
                     MISSING
                 } else {
-                    bucket(&text[span], kind, buckets).unwrap_or(f64::NAN)
+                    bucket(&bytes[span.clone()], kind, buckets).unwrap_or(f64::NAN)
                 };
-                Ok(())
-            })
+            }
         }
-        _ if let Some(numbers) = chunk.column(col)?.as_ref().and_then(Column::numbers) => {
-            out.iter_mut().zip(&numbers).for_each(|(out, number)| *out = number.unwrap_or(MISSING));
-            Ok(())
+        _ => {
+            for (row, (out, span)) in out.iter_mut().zip(&texts.spans).enumerate() {
+                *out = match numbers::short_whole(bytes, span, MISSING) {
+                    Some(whole) => whole,
+                    None if span.is_empty() => MISSING,
+                    None => number(&bytes[span.clone()])
+                        .map_err(|cause| chunk.error(col, (row, cause)))?,
+                };
+            }
         }
-        _ => chunk.for_each_text(col, |row, text, span| {
-            out[row] = numbers::short_whole(text, &span, MISSING)
-                .map_or_else(|| number(&text[span]), Ok)?;
-            Ok(())
-        }),
     }
+    Ok(())
 }
 
 pub(super) fn number(cell: &[u8]) -> Result<f64, String> {

@@ -65,12 +65,14 @@ impl ColumnSummary {
     ) -> Result<()> {
         let is_numeric = !matches!(step.coding, Coding::Recode | Coding::Hash(_));
         let mut stage_as = |coding, out: &mut [f64]| {
-            stage(chunk, col, coding, out, |row, text, span| {
-                let id = self.tokens.insert(text, span);
-                if id == self.firsts.len() {
-                    self.firsts.push(first + row as u64);
+            stage(chunk, col, coding, out, |texts, out| {
+                for row in self.tokens.find_short(texts, out) {
+                    let id = self.tokens.insert(&texts.bytes, texts.spans[row].clone());
+                    if id == self.firsts.len() {
+                        self.firsts.push(first + row as u64);
+                    }
+                    out[row] = f64::from(id as u32);
                 }
-                f64::from(id as u32)
             })
         };
         stage_as(step.coding, out)?;

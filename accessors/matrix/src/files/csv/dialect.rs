@@ -213,20 +213,24 @@ impl Dialect {
         let start = memchr::memrchr(b'\n', &text[..end]).map_or(0, |before| before + 1);
         let row = samples(text, start, self.separator).next()?;
         let label = row.cells.iter().find(|cell| !cell.is_empty())?.to_ascii_lowercase();
-        let is_label = [&b"total"[..], b"totals", b"grand total", b"sum"].contains(&label.strip_suffix(b":").unwrap_or(&label));
+        let is_label = [&b"total"[..], b"totals", b"grand total", b"sum"]
+            .contains(&label.strip_suffix(b":").unwrap_or(&label));
         Some((start, is_label && row.cells.iter().any(|cell| is_value(cell))))
     }
 
     /// Whether [`Self::mend_number`] could change or refuse a cell of this text without quotes.
     pub fn mends_numbers(&self, text: &[u8]) -> bool {
         let has = |byte| memchr::memchr(byte, text).is_some();
-        self.decimal_marks.contains(&Some(b',')) && has(b'.') || self.decimal_marks.iter().any(Option::is_some) && self.separator != b',' && has(b',')
+        self.decimal_marks.contains(&Some(b',')) && has(b'.')
+            || self.decimal_marks.iter().any(Option::is_some) && self.separator != b',' && has(b',')
     }
 
     /// Rewrites the cell from `start` on as a plain number, if it is one with other marks.
     pub fn mend_number(&self, text: &mut Vec<u8>, start: usize, col: usize) -> Result<(), String> {
         let cell = &text[start..];
-        let Some(decimal) = self.decimal_marks[col].filter(|_| cell.iter().any(|byte| b".,".contains(byte))) else {
+        let Some(decimal) =
+            self.decimal_marks[col].filter(|_| cell.iter().any(|byte| b".,".contains(byte)))
+        else {
             return Ok(());
         };
         match plain_number(cell, decimal, if decimal == b',' { b'.' } else { b',' }) {

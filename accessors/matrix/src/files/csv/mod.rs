@@ -146,7 +146,11 @@ impl Csv {
     }
 
     /// The length of the end of a file, once any row of totals is gone from it.
-    fn without_totals(part: &mut Text, dialect: &Dialect, has_totals: Option<bool>) -> Result<usize> {
+    fn without_totals(
+        part: &mut Text,
+        dialect: &Dialect,
+        has_totals: Option<bool>,
+    ) -> Result<usize> {
         match (dialect.last_row(&part.pending), has_totals) {
             (Some((start, _)), Some(true)) => part.pending.truncate(start),
             (Some((start, true)), None) if !dialect.is_exact => {
@@ -165,7 +169,10 @@ impl Csv {
                 true => Self::without_totals(part, &self.dialect, self.source.how.totals)?,
                 false if part.pending.len() < PIECE_BYTES / 2 => 0,
                 // Something stays behind, so that the last row is known for the last.
-                false => scan::whole_rows(&part.pending[..part.pending.len() - 4096], self.dialect.separator),
+                false => scan::whole_rows(
+                    &part.pending[..part.pending.len() - 4096],
+                    self.dialect.separator,
+                ),
             };
             if len > 0 {
                 let (path, line) = (Arc::clone(&part.path), part.line);

@@ -147,6 +147,17 @@ impl Rows {
         (0..self.len).map(move |row| self.span(row, col))
     }
 
+    /// The same, all at once.
+    pub fn column(&self, col: usize) -> Vec<Range<usize>> {
+        if self.has_padding {
+            return self.spans(col).collect();
+        }
+        let (bounds, cols) = (&self.bounds[col.min(self.bounds.len())..], self.cols);
+        (0..self.len)
+            .map(|row| bounds[row * cols] as usize..bounds[row * cols + 1] as usize - 1)
+            .collect()
+    }
+
     #[inline(always)]
     fn span(&self, row: usize, col: usize) -> Range<usize> {
         let bounds = &self.bounds[row * self.cols + col..][..2];
