@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use emberkv_api::{AtPath, Checkpoint, SaveKind, Survey};
 use emberkv_matrix::files::{Format, Reading, Source};
-use emberkv_matrix::{Area, Block};
+use emberkv_matrix::{Area, Block, Writer};
 use serde_json::json;
 
 use super::Context;
@@ -16,6 +16,8 @@ use super::printer::{Printer, Wanted};
 use crate::{
     BlockTable, Error, Export, Exported, Import, Imported, Matrix, Options, Pass, Report, Result,
 };
+
+const BAND_CELLS: usize = 1 << 18;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "The layout of CSV input, where its contents leave that open")]
@@ -87,9 +89,17 @@ impl Convert {
         if self.typed || super::frames::is_frame(&source, _to)? {
             return super::frames::convert(context, source, &self.output, format, self.typed);
         }
-        let matrix = Matrix::read_from(&source)?;
-        matrix.write(&self.output, format)?;
-        report_written(context, "matrix", matrix.shape(), &self.output)
+        let mut writer = None;
+        Matrix::read_bands(&source, BAND_CELLS, |band| match &mut writer {
+            None => writer.insert(Writer::create(&self.output, format, band.shape().1)?).add(&band),
+            Some(writer) => writer.add(&band),
+        })?;
+        report_written(
+            context,
+            "matrix",
+            writer.expect("at least one band").finish()?,
+            &self.output,
+        )
     }
 }
 

@@ -61,3 +61,18 @@ fn files_go_in_and_out_on_the_command_line() {
     sandbox.fails("put store t m bad.csv", 2, "line 2");
     assert_eq!(sandbox.json("delete store t m n")["deleted"], 1);
 }
+
+#[test]
+fn a_large_file_goes_through_in_bands() -> Result<()> {
+    let (sandbox, matrix) = (Sandbox::new(), random_matrix(1100, 700, 0.9, 0));
+    matrix.write(&sandbox.path("in.csv"), None)?;
+    for (from, to) in [("in.csv", "out.npy"), ("out.npy", "out.bin"), ("out.npy", "out.mtx")] {
+        sandbox.run(&format!("convert {from} {to}"));
+        sandbox.run(&format!("put store t m {from} --accessor matrix --memory 8MiB"));
+        assert!(
+            read_matrix(&sandbox.path(to))? == matrix
+                && sandbox.open(SMALL)?.matrices("t")?.get("m")? == Some(matrix.clone())
+        );
+    }
+    Ok(())
+}

@@ -87,10 +87,7 @@ pub trait Block: Value + Clone + Send + Sync + 'static {
         path: &Path,
         how: &Reading,
         store: &mut dyn FnMut(Area, Self) -> Result<()>,
-    ) -> Result<(usize, usize)> {
-        let whole = Self::read(path, how)?;
-        whole.split(store).map(|()| whole.shape())
-    }
+    ) -> Result<(usize, usize)>;
 
     /// Writes a file whole or not at all, in `format` or else as its extension says.
     fn write(&self, path: &Path, format: Option<&str>) -> Result<()>;
@@ -157,6 +154,21 @@ impl Block for Matrix {
 
     fn read(path: &Path, how: &Reading) -> Result<Self> {
         Self::read_from(&Source::open(path, how)?)
+    }
+
+    fn read_blocks(
+        path: &Path,
+        how: &Reading,
+        store: &mut dyn FnMut(Area, Self) -> Result<()>,
+    ) -> Result<(usize, usize)> {
+        let mut top = 0;
+        Self::read_bands(&Source::open(path, how)?, BLOCK_CELLS, |band| {
+            band.split(&mut |area, block| {
+                store(Area { rows: top + area.rows.start..top + area.rows.end, ..area }, block)
+            })?;
+            top += band.shape().0;
+            Ok(())
+        })
     }
 
     fn write(&self, path: &Path, format: Option<&str>) -> Result<()> {

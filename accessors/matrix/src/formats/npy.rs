@@ -6,6 +6,7 @@ use std::io::{BufRead, BufReader, Read, Seek};
 use emberkv_api::{AtPath, Result};
 use npyz::{DType, NpyFile, Order, TypeChar};
 
+use super::Bands;
 use crate::files::{Source, Target};
 use crate::{Matrix, Op};
 
@@ -24,7 +25,7 @@ fn has_modest_header(start: &[u8]) -> bool {
     })
 }
 
-pub(super) fn read(source: &Source) -> Result<Matrix> {
+pub(super) fn read(source: &Source, band_cells: usize, take: Bands<'_>) -> Result<()> {
     let path = &source.parts[0];
     let mut file = BufReader::with_capacity(64 << 10, File::open(path).at(path)?);
     if !has_modest_header(file.fill_buf().at(path)?) {
@@ -47,31 +48,38 @@ pub(super) fn read(source: &Source) -> Result<Matrix> {
         return Err(source
             .error(format_args!("its {body} bytes of data are not {rows} × {cols} of {kind}")));
     }
-    let fill = match (kind.type_char(), kind.size_field()) {
-        _ if kind.to_string() == "<f8" => |file: NpyFile<_>, out: &mut [f64]| {
-            Read::read_exact(&mut file.into_inner(), bytemuck::cast_slice_mut(out))
-        },
-        (TypeChar::Float, 8) => |file, out: &mut _| convert(file, out, |value: f64| value),
-        (TypeChar::Float, 4) => |file, out: &mut _| convert(file, out, |value: f32| value.into()),
-        (TypeChar::Int, 8) => |file, out: &mut _| convert(file, out, |value: i64| value as f64),
-        (TypeChar::Int, 4) => |file, out: &mut _| convert(file, out, |value: i32| value.into()),
-        (TypeChar::Int, 2) => |file, out: &mut _| convert(file, out, |value: i16| value.into()),
-        (TypeChar::Int, 1) => |file, out: &mut _| convert(file, out, |value: i8| value.into()),
-        (TypeChar::Uint, 8) => |file, out: &mut _| convert(file, out, |value: u64| value as f64),
-        (TypeChar::Uint, 4) => |file, out: &mut _| convert(file, out, |value: u32| value.into()),
-        (TypeChar::Uint, 2) => |file, out: &mut _| convert(file, out, |value: u16| value.into()),
-        (TypeChar::Uint, 1) => |file, out: &mut _| convert(file, out, |value: u8| value.into()),
-        (TypeChar::Bool, 1) => |file, out: &mut _| convert(file, out, |value: bool| value.into()),
-        _ => return Err(refuse_type()),
+    let fill: fn(NpyFile<&mut BufReader<File>>, &mut [f64]) -> _ =
+        match (kind.type_char(), kind.size_field()) {
+            _ if kind.to_string() == "<f8" => {
+                |file, out| Read::read_exact(&mut file.into_inner(), bytemuck::cast_slice_mut(out))
+            }
+            (TypeChar::Float, 8) => |file, out| convert(file, out, |value: f64| value),
+            (TypeChar::Float, 4) => |file, out| convert(file, out, |value: f32| value.into()),
+            (TypeChar::Int, 8) => |file, out| convert(file, out, |value: i64| value as f64),
+            (TypeChar::Int, 4) => |file, out| convert(file, out, |value: i32| value.into()),
+            (TypeChar::Int, 2) => |file, out| convert(file, out, |value: i16| value.into()),
+            (TypeChar::Int, 1) => |file, out| convert(file, out, |value: i8| value.into()),
+            (TypeChar::Uint, 8) => |file, out| convert(file, out, |value: u64| value as f64),
+            (TypeChar::Uint, 4) => |file, out| convert(file, out, |value: u32| value.into()),
+            (TypeChar::Uint, 2) => |file, out| convert(file, out, |value: u16| value.into()),
+            (TypeChar::Uint, 1) => |file, out| convert(file, out, |value: u8| value.into()),
+            (TypeChar::Bool, 1) => |file, out| convert(file, out, |value: bool| value.into()),
+            _ => return Err(refuse_type()),
+        };
+    let mut next = |rows, cols| {
+        Matrix::dense_with(rows, cols, |out| {
+            fill(NpyFile::with_header(header.clone(), &mut file), out).at(path)
+        })
     };
-    let (by_columns, file) = (header.order() == Order::Fortran, NpyFile::with_header(header, file));
-    let (rows, cols) = if by_columns { (cols, rows) } else { (rows, cols) };
-    let matrix = Matrix::dense_with(rows, cols, |out| fill(file, out).at(path))?;
-    if by_columns { Op::Transpose.apply(&[matrix], 1) } else { Ok(matrix) }
+    if header.order() == Order::Fortran {
+        return take(Op::Transpose.apply(&[next(cols, rows)?], 1)?);
+    }
+    let height = band_cells.checked_div(cols).unwrap_or(rows).max(1);
+    (0..rows.max(1)).step_by(height).try_for_each(|top| take(next(height.min(rows - top), cols)?))
 }
 
 fn convert<T: npyz::Deserialize>(
-    file: NpyFile<BufReader<File>>,
+    file: NpyFile<&mut BufReader<File>>,
     out: &mut [f64],
     widen: impl Fn(T) -> f64,
 ) -> std::io::Result<()> {

@@ -2,14 +2,19 @@
 
 use emberkv_api::{Line, Result};
 
+use super::Bands;
 use crate::files::csv::Csv;
 use crate::files::{Source, Target, cells, numbers, quote};
 use crate::{Cell, Matrix};
 
-pub(super) fn read_csv(source: &Source) -> Result<Matrix> {
+pub(super) fn read_csv(source: &Source, band_cells: usize, take: Bands<'_>) -> Result<()> {
     let csv = Csv::open(source)?;
     let (cols, mut values) = (csv.cols(), Vec::new());
     for piece in csv {
+        if values.len() >= band_cells {
+            take(Matrix::dense(values.len() / cols, cols, &values)?)?;
+            values.clear();
+        }
         let rows = piece?.split()?;
         let cells = values.len() + rows.len() * cols;
         crate::matrix::check_size(cells / cols.max(1), cols, cells, 8)
@@ -27,7 +32,7 @@ pub(super) fn read_csv(source: &Source) -> Result<Matrix> {
         }
     }
     let rows = values.len().checked_div(cols).or(source.stated_shape().0).unwrap_or(0);
-    Matrix::dense(rows, cols, &values).map_err(|cause| source.error(cause))
+    take(Matrix::dense(rows, cols, &values).map_err(|cause| source.error(cause))?)
 }
 
 pub(super) fn write_csv(matrix: &Matrix, target: &mut Target) -> Result<()> {
