@@ -6,12 +6,14 @@
 use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::ErrorKind;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use emberkv_api::{AtPath, Error, Result};
+use rustix::fs::{Access, access};
 
 use crate::budget::Budget;
 use crate::process::Process;
@@ -96,6 +98,11 @@ impl Files {
     }
 }
 
+/// The id in the name of a run or blob.
+pub(crate) fn id_of(path: &Path) -> Option<u64> {
+    path.file_stem()?.to_str()?.parse().ok()
+}
+
 pub(crate) fn open_listed(path: &Path) -> Result<File> {
     match File::open(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => {
@@ -115,12 +122,21 @@ pub(crate) fn sync(path: &Path) -> Result<()> {
 }
 
 /// Makes `dir` and any missing parents so that a power cut keeps them. Returns its full path.
+///
+/// Those that exist are synced too, since whoever made them may not have done so.
 pub(crate) fn create_dir_durably(dir: &Path) -> Result<PathBuf> {
-    let full = std::path::absolute(dir).at(dir)?;
-    let missing = full.ancestors().take_while(|dir| !dir.exists()).count();
-    fs::create_dir_all(&full).at(dir)?;
-    full.ancestors().skip(1).take(missing).try_for_each(sync)?;
-    full.canonicalize().at(dir)
+    let device = |dir: &Path| dir.metadata().map(|found| found.dev()).ok();
+    let full = create_dir(dir)?;
+    let on_its_disk = full.ancestors().skip(1).take_while(|parent| device(parent) == device(&full));
+    // A directory that this user cannot write to was made by someone else, and may not be readable.
+    let needed = Access::READ_OK | Access::WRITE_OK;
+    on_its_disk.filter(|&parent| access(parent, needed).is_ok()).try_for_each(sync)?;
+    Ok(full)
+}
+
+/// Makes `dir` and any missing parents. Returns its full path.
+pub(crate) fn create_dir(dir: &Path) -> Result<PathBuf> {
+    fs::create_dir_all(dir).and_then(|()| dir.canonicalize()).at(dir)
 }
 
 pub(crate) struct StoredFile {

@@ -51,7 +51,7 @@ pub(crate) fn check_is_store(dir: &Path) -> Result<()> {
 
 /// Locks the store in `dir`, making the directory if need be. Returns its full path too.
 pub(crate) fn lock(dir: &Path) -> Result<(PathBuf, Lock)> {
-    let full = crate::cold::files::create_dir_durably(dir)?;
+    let full = crate::cold::files::create_dir(dir)?;
     let path = full.join(LOCK);
     let mut file = File::options().append(true).create(true).open(&path).at(&path)?;
     wait_for(&file, dir)?;

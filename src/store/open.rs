@@ -14,7 +14,7 @@ use super::commit::{Catalog, Committer};
 use super::{Owner, Shared, Store, background, directory, tags};
 use crate::budget::{Budget, Policy};
 use crate::cold::RUNS;
-use crate::cold::files::{Files, create_dir_durably};
+use crate::cold::files::{Files, create_dir, create_dir_durably};
 use crate::cold::ledger::Ledger;
 use crate::table::{Core, ImageRecord};
 
@@ -137,7 +137,9 @@ fn open_as_owner(path: &Path, budget: Arc<Budget>, threads: usize) -> Result<Arc
     let (dir, lock) = directory::lock(path)?;
     let ledger = Ledger::open(&dir)?;
     let catalog = Catalog::parse(ledger.last(), &dir)?;
-    let files = Files::new(create_dir_durably(&dir.join(RUNS))?, catalog.next_run, budget);
+    // This makes the store's own directory durable too, before its first commit.
+    let create = if ledger.last().0 == 0 { create_dir_durably } else { create_dir };
+    let files = Files::new(create(&dir.join(RUNS))?, catalog.next_run, budget);
     let (mut tables, mut listed) = (BTreeMap::new(), HashMap::new());
     for (name, record) in &catalog.tables {
         let published = match &record.intent {

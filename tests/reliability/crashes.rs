@@ -155,7 +155,9 @@ impl History {
         };
         let (found, mut state, mut reached) =
             (read().map_err(|error| error.to_string())?, self.state.clone(), None);
+        let mut agreements = Vec::new();
         for number in start..=begun {
+            agreements.push((number, state.rows == found.rows, state.values == found.values));
             if number >= acknowledged && state == found {
                 reached = Some(number);
             }
@@ -172,7 +174,7 @@ impl History {
             state.apply(&step, number);
         }
         self.orders.steps.start =
-            reached.ok_or(format!("it is at no step from {acknowledged} to {begun}"))?;
+            reached.ok_or(format!("it is at no step from {acknowledged} to {begun}; whether rows and values agree: {agreements:?}"))?;
         self.state = found;
         self.verify_tags(&dir.path().join("store"))
             .and_then(|()| self.verify_save(&dir.path().join("saved")))
@@ -244,6 +246,10 @@ fn series(rounds: usize, seed: u64, lost_syncs: Option<&str>) -> Result<String, 
         let dir = scratch();
         let mut history = History::new(Disk::new(dir.path()), random.u64(..1 << 32));
         history.orders.lost_syncs = lost_syncs.map(str::to_owned);
+        // Whoever made the directories, such as a child that was killed, may not have synced them.
+        for name in ["store", "shared"].iter().take(random.usize(..=2)) {
+            std::fs::create_dir(history.disk.root().join(name)).unwrap();
+        }
         for _ in 0..25 {
             let (orders, luck) = (
                 &mut history.orders,
@@ -299,7 +305,7 @@ pub fn in_turn(rounds: usize, seed: u64) -> String {
 
 /// The harness has to fail if any one kind of sync does nothing.
 pub fn are_noticed_without_syncs(_: usize, seed: u64) -> String {
-    let ends = [".run", ".blob", "/runs", "/db", "MARKER.new", "/store", "/TAG", "/tags"];
+    let ends = [".run", ".blob", "/runs", "/db", "MARKER.new", "/store", "/root", "/TAG", "/tags"];
     for end in ends {
         assert!(series(1000, seed, Some(end)).is_err(), "nothing needs a sync of {end}");
     }
