@@ -98,7 +98,8 @@ impl Repair {
             lines.extend((!report.is_confirmed).then(|| {
                 "Without the marker, only sled says which commit was the last.".to_owned()
             }));
-            let is_whole = report.losses.is_empty() && report.lost_tags.is_empty();
+            let is_whole =
+                report.is_confirmed && report.losses.is_empty() && report.lost_tags.is_empty();
             lines.push(format!(
                 "Rebuilt it in {}{}.",
                 self.to.display(),

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use emberkv_api::{Error, Result};
+use emberkv_api::{AtPath, Error, Result};
 use serde::Serialize;
 
 use super::assembly::Assembly;
@@ -10,7 +10,7 @@ use super::check::{Damage, Inspection, read_only_files};
 use super::salvage::Salvage;
 use crate::StoreOptions;
 use crate::cold::RUNS;
-use crate::cold::files::Files;
+use crate::cold::files::{self, Files};
 use crate::store::tags;
 
 /// What one table has lost.
@@ -44,6 +44,18 @@ pub struct Repaired {
     pub is_confirmed: bool,
 }
 
+/// sled drops a damaged last commit in silence. Without the marker, that commit's files are the only sign.
+fn refuse_later_files(runs: &Path, next_id: u64) -> Result<()> {
+    for entry in runs.read_dir().at(runs)? {
+        let path = entry.at(runs)?.path();
+        if files::id_of(&path).is_some_and(|id| id >= next_id) {
+            let cause = "the marker is damaged, and this file is newer than the last commit that sled has; to go back to that commit, move the file out of the store";
+            return Err(Error::corrupt(&path, cause));
+        }
+    }
+    Ok(())
+}
+
 impl StoreOptions {
     /// Rebuilds the store at `path`, which must not be open, in the new directory `to`.
     ///
@@ -55,6 +67,9 @@ impl StoreOptions {
             Error::corrupt(dir, "both copies of its list of tables are lost; a tag may still open")
         };
         let mut catalog = inspection.catalog.take().ok_or_else(hopeless)?;
+        if !inspection.is_confirmed {
+            refuse_later_files(&dir.join(RUNS), catalog.next_run)?;
+        }
         let (assembly, old) =
             (Assembly::begin(dir, to.as_ref(), false)?, read_only_files(&dir.join(RUNS), self)?);
         let new = Files::new(assembly.runs()?, catalog.next_run, self.budget()?.0);

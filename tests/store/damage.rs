@@ -66,6 +66,19 @@ fn a_rollback_of_sled_is_caught_and_deletes_nothing() {
 }
 
 #[test]
+fn repair_does_not_follow_a_rollback_of_sled_when_the_marker_is_lost_too() {
+    let sandbox = Sandbox::new();
+    push(&sandbox.table(json!({})), 0..100, 1.0, 0.0);
+    copy(&sandbox.path("store/sled"), &sandbox.path("old"));
+    push(&sandbox.table(json!({})), 0..100, 1.0, 0.0);
+    copy(&sandbox.path("old"), &sandbox.path("store/sled"));
+    let mut marker = fs::read(sandbox.path("store/MARKER")).unwrap();
+    marker[40] ^= 1;
+    sandbox.write("store/MARKER", marker);
+    sandbox.fails("repair store --to new", 3, "newer than the last commit");
+}
+
+#[test]
 fn the_command_line_checks_repairs_and_copies() {
     let sandbox = Sandbox::new();
     for keys in [0..2000, 0..1000] {
