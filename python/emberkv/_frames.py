@@ -80,6 +80,18 @@ def as_library(data: Any) -> str:
     return next((name for name in modules if name in ("pandas", "polars", "pyarrow")), "")
 
 
+def _plain(column: Any) -> Any:
+    """A pandas column without the types that Arrow would refuse, or store as something else."""
+    import pandas
+
+    if isinstance(column.dtype, pandas.SparseDtype):
+        return column.sparse.to_dense()
+    values = column.cat.categories if isinstance(column.dtype, pandas.CategoricalDtype) else column
+    if isinstance(values.dtype, pandas.IntervalDtype | pandas.PeriodDtype):
+        return column.astype(object).map(str, na_action="ignore").where(column.notna(), None)
+    return column
+
+
 def as_frame(data: Any) -> _native.Frame:
     if isinstance(data, Frame):
         return data._native
@@ -90,10 +102,14 @@ def as_frame(data: Any) -> _native.Frame:
         columns = []
         for name, column in data.items():
             try:
-                columns.append(pyarrow.array(column, from_pandas=True))
+                columns.append(pyarrow.array(_plain(column), from_pandas=True))
             except (pyarrow.ArrowException, OverflowError) as error:
                 raise BadInputError(f"column `{name}`: {error}") from None
         data = pyarrow.table(columns, [str(name) for name in data.columns])
+    elif as_library(data) == "polars" and hasattr(data, "get_columns"):
+        import polars
+
+        data = data.cast({polars.Null: polars.String})
     if not hasattr(data, "__arrow_c_stream__"):
         raise TypeError(
             f"a frame must be a path, or a table of pandas, polars or pyarrow, not {type(data).__name__}"

@@ -47,11 +47,13 @@ def _pandas_index(index: Any) -> object:
         values = list(map(_pandas_index, index.levels)), list(map(np.asarray, index.codes))
     else:
         values = _pandas_values(index)
-    return type(index), list(index.names), getattr(index, "freqstr", None), values
+    freq = getattr(index, "freq", None)
+    return type(index), list(index.names), repr(freq), getattr(freq, "holidays", None), values
 
 
 def _pandas_series(series: Any) -> object:
-    return series.name, series.attrs, _pandas_index(series.index), _pandas_values(series)
+    own = [getattr(series, name, None) for name in series._metadata]
+    return series.name, series.attrs, own, _pandas_index(series.index), _pandas_values(series)
 
 
 def _pandas_frame(frame: Any) -> object:
@@ -62,7 +64,7 @@ def _pandas_frame(frame: Any) -> object:
 
 def _polars_series(series: Any) -> object:
     polars, dtype = sys.modules["polars"], series.dtype
-    if dtype == polars.Object:
+    if dtype in (polars.Object, polars.Null, polars.Int128):
         values = np.fromiter(series, object, len(series))
     elif dtype in (polars.Float64, polars.Float32, polars.Int64) and not series.has_nulls():
         values = series.to_numpy()
@@ -81,7 +83,10 @@ KINDS: dict[tuple[str, str], Callable[[Any], object]] = {
     ("pandas", "DataFrame"): _pandas_frame,
     ("pandas", "Series"): _pandas_series,
     ("pandas", "Index"): _pandas_index,
-    ("polars", "DataFrame"): lambda frame: list(map(_polars_series, frame.get_columns())),
+    ("polars", "DataFrame"): lambda frame: [
+        frame.height,
+        *map(_polars_series, frame.get_columns()),
+    ],
     ("polars", "Series"): _polars_series,
     ("polars", "LazyFrame"): _lazy,
     ("pyarrow", "Table"): _arrow_table,

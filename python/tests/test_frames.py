@@ -137,3 +137,33 @@ def test_memoize_tells_frames_apart(cache):
         assert cache.stats()["misses"] == count
     with pytest.raises(TypeError, match="collect it first"):
         function(pl.LazyFrame(COLUMNS))
+
+
+def test_apply_keeps_the_order_of_columns_that_was_learnt():
+    data, spec = pd.DataFrame({"a": ["x", "y"], "b": [5, 6]}), {"recode": ["a"]}
+    matrix, encoder = frame.encode(data, spec)
+    assert_array_equal(frame.apply(data[["b", "a"]], spec, encoder), matrix)
+
+
+@pytest.mark.parametrize("spec", [{"recode": ["z"]}, {"hash": ["z"], "K": 97}])
+def test_integers_that_pandas_made_floats_keep_their_codes(spec):
+    whole, gappy = pd.DataFrame({"z": [1, 2, 3]}), pd.DataFrame({"z": [1, 2, None]})
+    for first, second in [(whole, gappy), (gappy, whole)]:
+        matrix, encoder = frame.encode(first, spec)
+        assert_array_equal(encoder.apply(second)[:2], matrix[:2])
+
+
+def test_periods_intervals_sparse_and_null_columns_are_read():
+    data = pd.DataFrame(
+        {
+            "month": pd.PeriodIndex(["2020-01", None], freq="M"),
+            "band": pd.cut([1, 9], [0, 5, 10]),
+            "few": pd.arrays.SparseArray([0, 3]),
+        }
+    )
+    assert frame.Frame(data).to_arrow().to_pydict() == {
+        "month": ["2020-01", None],
+        "band": ["(0, 5]", "(5, 10]"],
+        "few": [0, 3],
+    }
+    assert frame.Frame(pl.DataFrame({"a": [None, None]})).shape == (2, 1)

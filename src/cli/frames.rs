@@ -186,7 +186,8 @@ impl Transform {
         let (spec, format) = (Spec::read(&self.spec)?, self.files.format.as_deref());
         let input = Input::file(&self.input, &self.files.reading())?;
         Format::of(format, &self.files.to)?;
-        if [&self.input, &self.files.to].contains(&&self.meta) {
+        let real = |path: &Path| path.canonicalize().or_else(|_| std::path::absolute(path)).ok();
+        if [real(&self.input), real(&self.files.to)].contains(&real(&self.meta)) {
             return Err(Error::bad_input(format!(
                 "{} cannot be the metadata too",
                 self.meta.display()

@@ -49,6 +49,52 @@ fn a_row_of_totals_is_left_out_or_kept_as_the_caller_says() {
 }
 
 #[test]
+fn a_file_that_reads_two_ways_is_refused() {
+    let sandbox = Sandbox::new();
+    for (csv, flags, cause) in [
+        ("a,b\n1,2,\n3,4,\n", "", "a title, or a header"),
+        ("x,y\nr1,1,2\nr2,3,4\n", "--header yes", "a title, or a header"),
+        ("tags\na|b\nc|d\ne|f\n", "--header yes", "a title, or a header"),
+        ("country,2019,2020\nNO,1,2\nSE,3,4\n", "", "a header or a row"),
+        (",0,1\n0,1.5,2.5\n1,3.5,4.5\n", "", "a header or a row"),
+        ("id,size,w\n1,\"1,5\",1.250\n2,3,2.125\n", "", "--decimal"),
+    ] {
+        sandbox.write("in.csv", csv);
+        sandbox.fails(format!("convert in.csv out.parquet {flags}").trim(), 2, cause);
+    }
+    fs::create_dir(sandbox.path("parts.csv")).unwrap();
+    sandbox.write("parts.csv/0", "a,b\nx,1\n");
+    sandbox.write("parts.csv/1", "b,a\n2,y\n");
+    assert_refused(read_frame(&sandbox.path("parts.csv")), "another order");
+}
+
+#[test]
+fn an_empty_corner_is_no_title_and_a_bad_cell_hides_no_decimal_comma() {
+    let sandbox = Sandbox::new();
+    sandbox.write("in.csv", ",city\nann,Oslo\nbob,Lima\n");
+    sandbox.run("convert in.csv out.parquet --header yes");
+    assert_eq!(texts(&read_frame(&sandbox.path("out.parquet")).unwrap())[1], ["Oslo", "Lima"]);
+    let frame = read_frame(&sandbox.write("in.csv", "a;b\n1,5;2,5\n2,5;?\n")).unwrap();
+    assert_eq!(texts(&frame)[1], ["2.5", "?"]);
+}
+
+#[test]
+fn text_that_looks_like_layout_survives_csv() {
+    let sandbox = Sandbox::new();
+    for cell in ["x\r\ny", "a\rb\rc\rd", "sep=;", "#Meta·MV", "#Meta·ND 6"] {
+        frame_of(&[vec![cell, "z"]]).write(&sandbox.path("a.csv"), None).unwrap();
+        assert_eq!(texts(&read_frame(&sandbox.path("a.csv")).unwrap()), [[cell, "z"]]);
+    }
+}
+
+#[test]
+fn the_metadata_never_replaces_the_input() {
+    let sandbox = with_spec();
+    sandbox.write("in.csv", "city,age\nOslo,20\n");
+    sandbox.fails(&ENCODE.replace("meta.csv", "./in.csv"), 2, "cannot be the metadata too");
+}
+
+#[test]
 fn na_is_missing_only_if_the_whole_column_is_otherwise_numbers() {
     let sandbox = Sandbox::new();
     let frame = read_frame(

@@ -130,6 +130,7 @@ fn schemas_are_detected() -> Result<()> {
     // No type may change a value, and every row counts.
     for (cells, kind) in [
         (["16777217", "0.5"], "FP64"),
+        (["2147483648", "0.5"], "FP64"),
         (["9007199254740993", "0.5"], "STRING"),
         (["0.5", "1e300"], "FP64"),
         (["-1", "beef"], "STRING"),

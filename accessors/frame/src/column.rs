@@ -59,6 +59,10 @@ impl Type {
         choose("type", &name.trim().trim_end_matches("·n").to_uppercase(), Self::NAMES)
     }
 
+    pub(crate) fn is_number(self) -> bool {
+        matches!(self, Self::Int32 | Self::Int64 | Self::Fp32 | Self::Fp64)
+    }
+
     pub(crate) fn arrow(self) -> DataType {
         match self {
             Self::Fp32 => DataType::Float32,

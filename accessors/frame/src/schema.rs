@@ -105,7 +105,9 @@ impl Walk {
         if matches!(own, Boolean | Int32 | Int64 | Fp32 | Fp64)
             && let Some(number) = integer(text)
         {
-            let float = if number as f32 as i128 == number {
+            let float = if number as f32 as i128 == number
+                && numbers::widen(number as f32) == number as f64
+            {
                 Fp32
             } else if number as f64 as i128 == number {
                 Fp64

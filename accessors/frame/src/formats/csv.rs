@@ -159,12 +159,9 @@ pub(super) fn write_head(head: &Frame, target: &mut Target) {
     }
     for (label, is_count) in NOTES.into_iter().filter(|_| head.fields.iter().any(Field::has_notes))
     {
-        write_row(
-            [label.to_owned()]
-                .into_iter()
-                .chain(head.fields.iter().map(|field| field.noted(is_count))),
-            target,
-        );
+        let separator = target.separator();
+        target.buffer.extend(label.bytes().chain([separator]));
+        write_row(head.fields.iter().map(|field| field.noted(is_count)), target);
     }
 }
 

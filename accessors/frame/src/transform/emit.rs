@@ -9,9 +9,9 @@ use emberkv_matrix::{Cell, Matrix};
 use super::spec::Coding;
 use super::stage::{is_missing, stage};
 use super::{Encoder, Part};
-use crate::Frame;
 use crate::input::{Chunk, PIECE_CELLS};
 use crate::texts::Texts;
+use crate::{Frame, Type};
 
 /// What tokens are staged as.
 #[derive(Clone, Copy)]
@@ -50,14 +50,22 @@ impl Encoder {
     ) -> Result<Staged<'static>> {
         let column = |col: usize| {
             let (mut out, tokens) = (vec![0.0; chunk.len()], &self.learnt[col].tokens);
-            let look_up = |texts: &Texts<'_>, out: &mut [f64]| {
+            let look_up = |texts: &Texts<'_>, kind: Type, out: &mut [f64]| {
                 for row in tokens.dictionary.find_short(texts, out) {
                     let id = tokens.dictionary.find(&texts.bytes, texts.spans[row].clone());
                     out[row] = id.map_or(f64::NAN, |id| f64::from(id as u32));
                 }
+                for (out, span) in out.iter_mut().zip(&texts.spans).filter(|_| kind.is_number()) {
+                    if out.is_nan()
+                        && !span.is_empty()
+                        && let Some(id) = tokens.twin(&texts.bytes[span.clone()])
+                    {
+                        *out = f64::from(id as u32);
+                    }
+                }
             };
-            stage(chunk, place(col), self.plan.steps[col].coding, &mut out, look_up)
-                .map(|()| Cow::Owned(out))
+            let (coding, learnt) = (self.plan.steps[col].coding, Some(self.plan.types[col]));
+            stage(chunk, place(col), (coding, learnt), &mut out, look_up).map(|()| Cow::Owned(out))
         };
         Ok(self.staged(
             chunk.len(),

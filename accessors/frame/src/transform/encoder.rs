@@ -41,6 +41,24 @@ impl Tokens {
     pub fn code(&self, text: &[u8], span: std::ops::Range<usize>) -> f64 {
         self.dictionary.find(text, span).map_or(f64::NAN, |id| self.codes[id].into())
     }
+
+    /// The id of `1` for `1.0`, and the reverse. pandas turns integers into floats once one is missing.
+    pub fn twin(&self, text: &[u8]) -> Option<usize> {
+        let (whole, mut twin) = (
+            crate::column::integer(text).or_else(|| {
+                numbers::parse(text)
+                    .filter(|number| number.fract() == 0.0)
+                    .map(|number| number as i128)
+            })?,
+            Vec::new(),
+        );
+        match text.contains(&b'.') {
+            true => twin.extend(whole.to_string().bytes()),
+            false if whole as f64 as i128 == whole => numbers::write(whole as f64, &mut twin),
+            false => return None,
+        }
+        self.dictionary.find(&twin, 0..twin.len())
+    }
 }
 
 #[derive(Default)]
@@ -85,6 +103,12 @@ impl Encoder {
             let fill = |text: &[u8]| match step.coding {
                 Coding::Recode => Some(tokens.code(text, 0..text.len()))
                     .filter(|code| !code.is_nan())
+                    .or_else(|| {
+                        tokens
+                            .twin(text)
+                            .filter(|_| plan.types[col].is_number())
+                            .map(|id| tokens.codes[id].into())
+                    })
                     .ok_or("has no code"),
                 Coding::Hash(buckets) => stage::bucket(text, plan.types[col], buckets)
                     .ok_or("is not of the column's type"),
@@ -108,10 +132,22 @@ impl Encoder {
     }
 
     /// The encoder that `spec` and a metadata frame describe, for frames like `head`. A spec by name
-    /// finds metadata columns by name, if they have any.
+    /// finds metadata columns by name, if they have any, and keeps their order if it needs them all.
     pub fn new(spec: &Spec, metadata: &Frame, head: &Frame) -> Result<Self> {
-        let (plan, names) = (spec.plan(head)?, Names::of(&metadata.fields));
-        let by_name = spec.has_names() && metadata.has_names();
+        let (by_name, own) = (spec.has_names() && metadata.has_names(), Names::of(&head.fields));
+        let order: Result<Vec<_>> =
+            metadata.fields.iter().map(|field| own.find(&field.name)).collect();
+        let plan = match order.ok().filter(|order| by_name && order.len() == head.fields.len()) {
+            Some(order) => {
+                let (fields, types): (_, Vec<_>) = order
+                    .iter()
+                    .map(|&col| (head.fields[col].clone(), head.columns[col].kind()))
+                    .unzip();
+                spec.plan(&Frame::empty(fields, &types)?)?
+            }
+            None => spec.plan(head)?,
+        };
+        let names = Names::of(&metadata.fields);
         if !by_name && metadata.columns.len() != plan.cols() {
             let counts = (plan.cols(), metadata.columns.len());
             return Err(Error::bad_input(format!(

@@ -17,13 +17,14 @@ pub(super) fn is_missing(staged: f64) -> bool {
     staged.to_bits() == MISSING.to_bits()
 }
 
-/// Stages a column as `coding` needs it. `tokens` stages one that is recoded.
+/// Stages a column as `coding` needs it. `tokens` stages one that is recoded. Numbers are hashed as the
+/// type that was `learnt`.
 pub(super) fn stage(
     chunk: &Chunk,
     col: usize,
-    coding: Coding,
+    (coding, learnt): (Coding, Option<Type>),
     out: &mut [f64],
-    tokens: impl FnOnce(&Texts<'_>, &mut [f64]),
+    tokens: impl FnOnce(&Texts<'_>, Type, &mut [f64]),
 ) -> Result<()> {
     let column = chunk.column(col)?;
     let is_numeric = !matches!(coding, Coding::Recode | Coding::Hash(_));
@@ -40,8 +41,10 @@ pub(super) fn stage(
         (chunk.texts(col, column.as_ref()), column.as_ref().map_or(Type::String, Column::kind));
     let bytes = &*texts.bytes;
     match coding {
-        Coding::Recode => tokens(&texts, out),
+        Coding::Recode => tokens(&texts, kind, out),
         Coding::Hash(buckets) => {
+            let kind =
+                learnt.filter(|learnt| learnt.is_number() && kind.is_number()).unwrap_or(kind);
             for (out, span) in out.iter_mut().zip(&texts.spans) {
                 *out = if span.is_empty() {
                     MISSING

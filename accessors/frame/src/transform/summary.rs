@@ -65,7 +65,7 @@ impl ColumnSummary {
     ) -> Result<()> {
         let is_numeric = !matches!(step.coding, Coding::Recode | Coding::Hash(_));
         let mut stage_as = |coding, out: &mut [f64]| {
-            stage(chunk, col, coding, out, |texts, out| {
+            stage(chunk, col, (coding, None), out, |texts, _, out| {
                 for row in self.tokens.find_short(texts, out) {
                     let id = self.tokens.insert(&texts.bytes, texts.spans[row].clone());
                     if id == self.firsts.len() {

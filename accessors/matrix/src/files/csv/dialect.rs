@@ -48,7 +48,7 @@ fn samples(text: &[u8], start: usize, separator: u8) -> impl Iterator<Item = Sam
         let keep = |out: &mut Vec<u8>, _| {
             cells.extend((cells.len() <= MOST_COLUMNS).then(|| std::mem::take(out)))
         };
-        scan::row(&mut rest, separator, &mut Vec::new(), keep).ok()?;
+        scan::row(&mut rest, separator, false, &mut Vec::new(), keep).ok()?;
         Some(Sample { cells, span: start..text.len() - rest.len() })
     })
     .fuse()
@@ -108,10 +108,10 @@ impl Dialect {
             .map(String::from)
             .or(stated.map(|mtd| mtd.sep.clone().unwrap_or(",".into())));
         // Excel reads and some programs write this first line.
-        if let [b's', b'e', b'p', b'=', named, b'\r' | b'\n', ..] = *text {
+        if let ([b's', b'e', b'p', b'=', named, b'\r' | b'\n', ..], None) = (text, stated) {
             (start, separator) = (
                 memchr::memchr(b'\n', text).map_or(0, |end| end + 1),
-                separator.or(Some(char::from(named).into())),
+                separator.or(Some(char::from(*named).into())),
             );
         }
         let separator = match separator.as_deref().map(str::as_bytes) {
@@ -126,8 +126,15 @@ impl Dialect {
             Some(_) => samples(text, start, separator).take(SAMPLE_ROWS).collect(),
             None => filled_samples(text, start, separator),
         };
+        let line = |row: &Sample| {
+            part.line + memchr::memchr_iter(b'\n', &text[..row.span.start]).count() as u64
+        };
         if stated.is_none() && how.skip.is_none() {
-            rows.drain(..titles(&rows, how.header));
+            let cause = "this may be a title, or a header with too few cells; give --skip LINES for a title, or check --sep";
+            rows.drain(
+                ..titles(&rows, how.header)
+                    .ok_or_else(|| Error::bad_line(&part.path, line(&rows[0]), cause))?,
+            );
         }
         let blank_lines =
             rows.iter().take_while(|row| row.cells == [b""] && source.stated_shape().1 != Some(1));
@@ -153,9 +160,6 @@ impl Dialect {
                 source.error(format_args!("it has over the limit of {MOST_COLUMNS} columns"))
             );
         }
-        let line = |row: &Sample| {
-            part.line + memchr::memchr_iter(b'\n', &text[..row.span.start]).count() as u64
-        };
         let words: Vec<_> =
             first.cells.iter().map(|cell| String::from_utf8_lossy(cell).into_owned()).collect();
         let said = how.header.or(stated.map(|mtd| mtd.header.unwrap_or(false)));
@@ -199,12 +203,21 @@ impl Dialect {
     }
 
     /// The length of the header, if a later part starts with it again.
-    pub fn repeated_header(&self, text: &[u8]) -> usize {
-        let is_header = |row: &Sample| {
-            let cells = self.used.clone().map(|col| row.cell(col));
-            self.names.as_ref().is_some_and(|names| cells.eq(names.iter().map(String::as_bytes)))
+    pub fn repeated_header(&self, part: &Text) -> Result<usize> {
+        let (Some(names), Some(row)) =
+            (&self.names, samples(&part.pending, 0, self.separator).next())
+        else {
+            return Ok(0);
         };
-        samples(text, 0, self.separator).next().filter(is_header).map_or(0, |row| row.span.end)
+        let (cells, names) =
+            (self.used.clone().map(|col| row.cell(col)), names.iter().map(String::as_bytes));
+        if cells.clone().eq(names.clone()) {
+            Ok(row.span.end)
+        } else if HashSet::<_>::from_iter(cells) == HashSet::from_iter(names) {
+            Err(part.error("its columns are in another order than those of the first part"))
+        } else {
+            Ok(0)
+        }
     }
 
     /// Where the last line of `text` starts, if that is not blank, and whether it is labelled as totals.
@@ -247,8 +260,9 @@ impl Dialect {
     }
 }
 
-/// How many of the first rows are a title: sparse lines of text above something fuller.
-fn titles(rows: &[Sample], header: Option<bool>) -> usize {
+/// How many of the first rows are a title: sparse lines of text above something fuller. `None` if
+/// the rows do not tell a title from a header.
+fn titles(rows: &[Sample], header: Option<bool>) -> Option<usize> {
     let (width, _) = usual_width(rows);
     let is_remark = |row: &&Sample| {
         let is_sparse = row.filled() == 1 || row.cells.len() < width && row.filled() <= 2;
@@ -257,13 +271,31 @@ fn titles(rows: &[Sample], header: Option<bool>) -> usize {
             && row.cells.iter().find(|cell| !cell.is_empty()).is_some_and(|cell| !is_value(cell))
     };
     let count = rows.iter().take_while(is_remark).count();
-    // Rows as wide as the rest could be data, unless a header comes after them.
-    let is_header =
-        |row: &Sample| !row.cells.iter().any(|cell| is_value(cell)) && header != Some(false);
-    match rows.get(count) {
-        Some(next) if is_header(next) => count,
-        _ => rows[..count].iter().take_while(|row| row.cells.len() < width).count(),
+    let (Some(last), Some(next)) = (rows[..count].last(), rows.get(count)) else { return Some(0) };
+    let is_clear = last.span.end < next.span.start || has_header(&rows[count..]) == Some(true);
+    if !is_clear && last.cells.len() < width && (header == Some(true) || last.filled() > 1) {
+        return None;
     }
+    // Rows as wide as the rest could be data, or a header with an empty corner, unless a header comes after them.
+    let is_likely = header == Some(true) && (width > 2 || !last.cell(0).is_empty());
+    let is_header = !next.cells.iter().any(|cell| is_value(cell)) && header != Some(false);
+    Some(match is_header && (is_clear || is_likely) {
+        true => count,
+        false => rows[..count].iter().take_while(|row| row.cells.len() < width).count(),
+    })
+}
+
+/// Whether `first` looks like years, or like the numbers that pandas gives to columns.
+fn counts_columns(first: &Sample, body: &[Sample]) -> bool {
+    let labels = &first.cells[usize::from(!is_value(first.cell(0)))..];
+    let whole = |cell: &Vec<u8>| str::from_utf8(cell).ok()?.parse::<u16>().ok().map(u32::from);
+    let Some(start) = labels.first().and_then(whole) else { return false };
+    let has_fractions = || body.iter().flat_map(|row| &row.cells).any(|cell| cell.contains(&b'.'));
+    let is_from_pandas =
+        start == 0 && (first.cell(0).is_empty() || labels.len() > 2 && has_fractions());
+    labels.len() > 1
+        && (is_from_pandas || (1900..2100).contains(&start))
+        && (start..).zip(labels).all(|(number, cell)| whole(cell) == Some(number))
 }
 
 /// Whether the first row names the columns, if the rows tell.
@@ -278,6 +310,9 @@ fn has_header(rows: &[Sample]) -> Option<bool> {
     let cells = first.cells.iter().enumerate().filter(|(_, cell)| !cell.is_empty());
     let (values, words): (Vec<_>, Vec<_>) =
         cells.partition(|&(col, cell)| is_value(cell) || is_flag(cell) && below(col).all(is_flag));
+    if counts_columns(first, body) {
+        return None;
+    }
     let mut seen = HashSet::new();
     let repeats =
         words.iter().any(|&(col, word)| !seen.insert(word) || below(col).any(|cell| cell == word));
@@ -308,8 +343,20 @@ fn decimal_marks(
         let marked = |marks: &[u8]| {
             cells.clone().find(|(_, cell)| cell.iter().any(|byte| marks.contains(byte)))
         };
-        readings.push((could_be, is_pointed && marked(b",").is_some()));
+        let numbers =
+            cells.clone().filter(|(_, cell)| plain_number(cell, b',', b'.').is_some()).count();
+        // A few bad cells do not keep the others from being read.
+        let is_mostly =
+            !is_pointed && marked(b",").is_some() && 2 * numbers >= cells.clone().count();
+        readings.push((could_be || is_mostly, is_pointed && marked(b",").is_some()));
         match (could_be, is_pointed) {
+            // Between commas, `"1,2"` is as likely to be a list.
+            (true, false)
+                if separator == b','
+                    && let Some(doubt) = marked(b",") =>
+            {
+                return Err(doubt);
+            }
             (true, false) => commas = true,
             (false, true) => points = true,
             (true, true) => {

@@ -41,7 +41,8 @@ struct Text {
 }
 
 impl Text {
-    fn open(path: &Path, mut skip: usize) -> Result<Self> {
+    fn open(path: &Path, source: &Source) -> Result<Self> {
+        let mut skip = source.how.skip.unwrap_or(0);
         let (reader, pending) = (open_text(File::open(path).at(path)?, path)?, Vec::new());
         let mut text = Self {
             path: path.into(),
@@ -60,7 +61,8 @@ impl Text {
         }
         let lone = |at: &usize| text.pending.get(at + 1) != Some(&b'\n');
         let returns = memchr::memchr_iter(b'\r', &text.pending).filter(lone).count();
-        text.ends_with_returns = returns > memchr::memchr_iter(b'\n', &text.pending).count();
+        text.ends_with_returns = source.description.is_none()
+            && returns > memchr::memchr_iter(b'\n', &text.pending).count();
         text.mend_ends(0);
         while skip > 0 && !text.pending.is_empty() {
             let (end, line) = (memchr::memchr_iter(b'\n', &text.pending).nth(skip - 1), text.line);
@@ -118,7 +120,7 @@ impl Text {
 impl Csv {
     /// Works out how the file is laid out.
     pub fn open(source: &Source) -> Result<Self> {
-        let mut part = Text::open(&source.parts[0], source.how.skip.unwrap_or(0))?;
+        let mut part = Text::open(&source.parts[0], source)?;
         let (dialect, body) = Dialect::of(source, &part)?;
         part.take(body);
         Ok(Self { source: source.clone(), dialect: Arc::new(dialect), part, next_part: 1 })
@@ -140,7 +142,8 @@ impl Csv {
         let keep = |cell: &mut Vec<u8>, _| {
             cells.push(String::from_utf8_lossy(&std::mem::take(cell)).into_owned())
         };
-        scan::row(&mut rest, self.dialect.separator, &mut Vec::new(), keep).ok()?;
+        scan::row(&mut rest, self.dialect.separator, self.dialect.is_exact, &mut Vec::new(), keep)
+            .ok()?;
         self.part.take(self.part.pending.len() - rest.len());
         Some(cells.split_off(1))
     }
@@ -189,9 +192,8 @@ impl Csv {
                 continue;
             }
             let Some(path) = self.source.parts.get(self.next_part) else { return Ok(None) };
-            (self.part, self.next_part) =
-                (Text::open(path, self.source.how.skip.unwrap_or(0))?, self.next_part + 1);
-            self.part.take(self.dialect.repeated_header(&self.part.pending));
+            (self.part, self.next_part) = (Text::open(path, &self.source)?, self.next_part + 1);
+            self.part.take(self.dialect.repeated_header(&self.part)?);
         }
     }
 }
@@ -207,7 +209,11 @@ impl Iterator for Csv {
 /// Appends a cell, in quotes if a reader needs them.
 pub fn write_cell(cell: &[u8], separator: u8, out: &mut Vec<u8>) {
     let is_special = |byte: &u8| *byte == separator || b"\"\n\r".contains(byte);
-    if cell.trim_ascii().len() == cell.len() && !cell.iter().any(is_special) {
+    // A line that starts with `#Meta` holds a frame's notes.
+    if cell.trim_ascii().len() == cell.len()
+        && !cell.starts_with(b"#Meta")
+        && !cell.iter().any(is_special)
+    {
         return out.extend_from_slice(cell);
     }
     out.push(b'"');

@@ -102,7 +102,8 @@ impl Rows {
                 }
             };
             let refuse = |cause: &str| Error::bad_line(&self.path, line, cause);
-            scan::row(&mut rest, dialect.separator, &mut self.text, finish).map_err(refuse)?;
+            scan::row(&mut rest, dialect.separator, dialect.is_exact, &mut self.text, finish)
+                .map_err(refuse)?;
             next_line +=
                 memchr::memchr_iter(b'\n', &before[..before.len() - rest.len()]).count() as u64;
             // A lone pair of quotes is how a file of one column tells a missing cell from a blank line.

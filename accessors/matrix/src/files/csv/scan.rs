@@ -38,10 +38,12 @@ pub(super) fn whole_rows(text: &[u8], separator: u8) -> usize {
 }
 
 /// Splits the first row off `text`, which ends in a newline. Each cell is appended to `out` without
-/// its quotes or padding, and then `finish` is told where it starts.
+/// its quotes or padding, and then `finish` is told where it starts. A CRLF in quotes becomes a newline
+/// unless it `keeps_returns`.
 pub(super) fn row(
     text: &mut &[u8],
     separator: u8,
+    keeps_returns: bool,
     out: &mut Vec<u8>,
     mut finish: impl FnMut(&mut Vec<u8>, usize),
 ) -> Result<(), &'static str> {
@@ -54,7 +56,9 @@ pub(super) fn row(
             let mut inside = cell[1..close].iter();
             while let Some(&byte) = inside.next() {
                 out.push(byte);
-                if byte == b'"' || byte == b'\r' && inside.as_slice().first() == Some(&b'\n') {
+                if byte == b'"'
+                    || byte == b'\r' && !keeps_returns && inside.as_slice().first() == Some(&b'\n')
+                {
                     *out.last_mut().expect("just pushed") = *inside.next().unwrap_or(&byte);
                 }
             }
