@@ -167,3 +167,27 @@ def test_periods_intervals_sparse_and_null_columns_are_read():
         "few": [0, 3],
     }
     assert frame.Frame(pl.DataFrame({"a": [None, None]})).shape == (2, 1)
+
+
+class Priced(pd.Series):
+    _metadata = ["_name", "currency"]  # noqa: RUF012
+
+
+def test_memoize_sees_what_is_not_in_the_cells(cache):
+    def days(holiday):
+        step = pd.offsets.CustomBusinessDay(holidays=[holiday])
+        return pd.date_range("2020-01-01", periods=2, freq=step)
+
+    def priced(currency):
+        series = Priced([1.0])
+        series.currency = currency
+        return series
+
+    describe = cache.memoize(lambda x: (len(x), getattr(x, "currency", 0), x.shape))
+    holidays = cache.memoize(lambda index: str(index.freq.holidays[0]))
+    assert [holidays(days(day)) for day in ("2020-05-01", "2020-06-01")] == [
+        "2020-05-01",
+        "2020-06-01",
+    ]
+    assert [describe(priced(name))[1] for name in ("EUR", "NOK")] == ["EUR", "NOK"]
+    assert [describe(pl.DataFrame({"a": [None] * rows}))[0] for rows in (1, 2)] == [1, 2]
