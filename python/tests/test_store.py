@@ -64,7 +64,10 @@ def test_a_forked_child_raises_and_harms_nothing(store):
     assert len(table) == 1
 
 
-def test_ctrl_c_stops_a_pass_which_then_changes_nothing(store, tmp_path):
+def test_ctrl_c_stops_a_pass_which_then_changes_nothing(store, tmp_path, request):
+    # A shell starts its background jobs with this signal ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     table = store.embedding("rows", dim=32, delete_below_count=2)
     table.push(np.arange(500_000), np.ones((500_000, 32), np.float32))
     table.push(np.arange(400_000), np.ones((400_000, 32), np.float32))
