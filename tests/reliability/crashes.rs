@@ -72,7 +72,9 @@ pub fn child(orders: &Orders) {
 pub struct History {
     pub disk: Disk,
     pub orders: Orders,
-    state: State,
+    /// The last step that has to survive, and the state there. A later commit that a killed child left
+    /// unsynced counts only once another child has opened it.
+    sure: (u64, State),
     /// The rows at each step that tags or saves, and the last such steps that were acknowledged.
     kept_rows: BTreeMap<u64, BTreeMap<u64, u32>>,
     last_tag: Option<u64>,
@@ -96,7 +98,7 @@ impl History {
         Self {
             disk,
             orders,
-            state: State::default(),
+            sure: Default::default(),
             kept_rows: BTreeMap::new(),
             last_tag: None,
             last_save: None,
@@ -135,8 +137,9 @@ impl History {
         let last =
             |word| said.lines().filter_map(|line| line.strip_prefix(word)?.parse().ok()).max();
         let start = self.orders.steps.start;
+        let opened = last("began ").map_or(self.sure.0, |_| start);
         let (acknowledged, begun) =
-            (last("acknowledged ").unwrap_or(start), last("began ").unwrap_or(start));
+            (last("acknowledged ").unwrap_or(opened), last("began ").unwrap_or(start));
         let (dir, root) = (scratch(), self.disk.root());
         copy(&root, dir.path());
         // An open clears away the stage of an interrupted save, which is in the original.
@@ -154,9 +157,12 @@ impl History {
             State::read(&options().open(dir.path().join("store"))?, dir.path())
         };
         let (found, mut state, mut reached) =
-            (read().map_err(|error| error.to_string())?, self.state.clone(), None);
+            (read().map_err(|error| error.to_string())?, self.sure.1.clone(), None);
         let mut agreements = Vec::new();
-        for number in start..=begun {
+        for number in self.sure.0..=begun {
+            if number == acknowledged {
+                self.sure = (number, state.clone());
+            }
             agreements.push((number, state.rows == found.rows, state.values == found.values));
             if number >= acknowledged && state == found {
                 reached = Some(number);
@@ -169,13 +175,12 @@ impl History {
                 } else {
                     &mut self.last_save
                 };
-                *last = (number < acknowledged).then_some(number).or(*last);
+                *last = (start..acknowledged).contains(&number).then_some(number).or(*last);
             }
             state.apply(&step, number);
         }
         self.orders.steps.start =
             reached.ok_or(format!("it is at no step from {acknowledged} to {begun}; whether rows and values agree: {agreements:?}"))?;
-        self.state = found;
         self.verify_tags(&dir.path().join("store"))
             .and_then(|()| self.verify_save(&dir.path().join("saved")))
     }
@@ -240,8 +245,8 @@ impl History {
 }
 
 fn series(rounds: usize, seed: u64, lost_syncs: Option<&str>) -> Result<String, String> {
-    let (mut random, mut faults, mut cuts, mut in_recovery) =
-        (fastrand::Rng::with_seed(seed), 0, 0, 0);
+    let (mut random, mut faults, mut cuts, mut in_recovery, mut undone) =
+        (fastrand::Rng::with_seed(seed), 0, 0, 0, 0);
     while faults < rounds {
         let dir = scratch();
         let mut history = History::new(Disk::new(dir.path()), random.u64(..1 << 32));
@@ -261,13 +266,14 @@ fn series(rounds: usize, seed: u64, lost_syncs: Option<&str>) -> Result<String, 
                 (1 + random.u64(..[12, 100, 400][faults % 3]), random.bool());
             let start = orders.steps.start;
             if history.round(30, luck, &mut random)? {
+                undone += usize::from(history.orders.steps.start < start);
                 (faults, cuts) = (faults + 1, cuts + usize::from(luck.is_some()));
                 in_recovery += usize::from(history.orders.steps.start == start);
             }
         }
     }
     Ok(format!(
-        "{faults} faults, {cuts} of them with a power cut and {in_recovery} before the first new commit"
+        "{faults} faults, {cuts} of them with a power cut and {in_recovery} before the first new commit; {undone} undid an unacknowledged commit"
     ))
 }
 
