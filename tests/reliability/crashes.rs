@@ -309,6 +309,22 @@ pub fn in_turn(rounds: usize, seed: u64) -> String {
     unreachable!("the calls end")
 }
 
+/// A kill at each call, then another early in the recovery, with a power cut.
+pub fn during_recovery(rounds: usize, seed: u64) -> String {
+    let (mut random, mut undone) = (fastrand::Rng::with_seed(seed), 0);
+    for at in 1..=rounds as u64 {
+        let dir = scratch();
+        let mut history = History::new(Disk::new(dir.path()), seed);
+        let [first, second] = [(at, None), (1 + at % 3, Some(0.0))].map(|(at, luck)| {
+            history.orders.at = at;
+            history.round(16, luck, &mut random).unwrap_or_else(|cause| panic!("{cause}"));
+            history.orders.steps.start
+        });
+        undone += usize::from(second < first);
+    }
+    format!("{rounds} pairs of kills, of which {undone} undid an unacknowledged commit")
+}
+
 /// The harness has to fail if any one kind of sync does nothing.
 pub fn are_noticed_without_syncs(_: usize, seed: u64) -> String {
     let ends = [".run", ".blob", "/runs", "/db", "MARKER.new", "/store", "/root", "/TAG", "/tags"];

@@ -17,11 +17,12 @@ use std::time::Instant;
 /// A campaign takes a number of rounds and a seed, and says what it saw.
 type Campaign = fn(usize, u64) -> String;
 
-const CAMPAIGNS: [(&str, Campaign, usize); 8] = [
+const CAMPAIGNS: [(&str, Campaign, usize); 9] = [
     ("released", released::opens_whole, 1),
     ("random-faults", crashes::at_random, 500),
     ("each-fault", crashes::in_turn, 300),
     ("lost-syncs", crashes::are_noticed_without_syncs, 1),
+    ("recovery", crashes::during_recovery, 200),
     ("damage", damage::at_random, 400),
     ("snapshots", crashes::snapshots_of_a_live_store, 40),
     ("full-disk", scarcity::full_disk, 6),
