@@ -338,22 +338,22 @@ fn decimal_marks(
             .iter()
             .map(|row| (row, row.cell(col)))
             .filter(|(_, cell)| !cell.is_empty() && cell != b"NA");
-        let could_be = cells.clone().all(|(_, cell)| plain_number(cell, b',', b'.').is_some());
         let is_pointed = cells.clone().all(|(_, cell)| plain_number(cell, b'.', b',').is_some());
         let marked = |marks: &[u8]| {
             cells.clone().find(|(_, cell)| cell.iter().any(|byte| marks.contains(byte)))
         };
         let numbers =
             cells.clone().filter(|(_, cell)| plain_number(cell, b',', b'.').is_some()).count();
+        let (filled, with_comma) = (cells.clone().count(), marked(b","));
+        let could_be = numbers == filled;
         // A few bad cells do not keep the others from being read.
-        let is_mostly =
-            !is_pointed && marked(b",").is_some() && 2 * numbers >= cells.clone().count();
-        readings.push((could_be || is_mostly, is_pointed && marked(b",").is_some()));
+        let is_mostly = !is_pointed && with_comma.is_some() && 2 * numbers >= filled;
+        readings.push((could_be || is_mostly, is_pointed && with_comma.is_some()));
         match (could_be, is_pointed) {
             // Between commas, `"1,2"` is as likely to be a list.
             (true, false)
                 if separator == b','
-                    && let Some(doubt) = marked(b",") =>
+                    && let Some(doubt) = with_comma =>
             {
                 return Err(doubt);
             }
