@@ -6,10 +6,12 @@
 mod crashes;
 mod damage;
 mod disk;
+mod fuzzing;
 mod model;
 mod released;
 mod scarcity;
 mod system_calls;
+mod targets;
 
 use std::path::Path;
 use std::time::Instant;
@@ -17,7 +19,7 @@ use std::time::Instant;
 /// A campaign takes a number of rounds and a seed, and says what it saw.
 type Campaign = fn(usize, u64) -> String;
 
-const CAMPAIGNS: [(&str, Campaign, usize); 9] = [
+const CAMPAIGNS: [(&str, Campaign, usize); 10] = [
     ("released", released::opens_whole, 1),
     ("random-faults", crashes::at_random, 500),
     ("each-fault", crashes::in_turn, 300),
@@ -27,6 +29,7 @@ const CAMPAIGNS: [(&str, Campaign, usize); 9] = [
     ("snapshots", crashes::snapshots_of_a_live_store, 40),
     ("full-disk", scarcity::full_disk, 6),
     ("few-files", scarcity::few_files, 12),
+    ("fuzz", fuzzing::blindly, 2000),
 ];
 
 /// A directory in memory, where syncs are quick and no inode number is used twice.
@@ -63,6 +66,7 @@ fn main() {
                 seed.parse().unwrap(),
             );
         }
+        ["write-seeds", dir] => return fuzzing::write_seeds(dir.as_ref()),
         ["make-fixture", dir] => return released::make(dir.as_ref()),
         _ => {}
     }
