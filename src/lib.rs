@@ -33,8 +33,10 @@ mod process;
 mod region;
 mod rescue;
 mod rows;
+pub mod schedule;
 mod simd;
 mod store;
+mod sync;
 mod table;
 #[cfg(feature = "matrix")]
 mod traced;
@@ -58,9 +60,11 @@ pub use emberkv_matrix as matrix;
 pub use emberkv_matrix::Matrix;
 pub use keyed::{Batch, Scan, Table};
 pub use lineage::Cache;
-pub use pass::{Export, Exported, Import, Imported, Pass, Report};
+pub use pass::{
+    Export, Exported, Import, Imported, Pass, PassPolicy, PastPass, Report, StoredPolicy,
+};
 pub use rescue::{Checked, Damage, Loss, Repaired};
 pub use rows::{PushOptions, RowScan, RowTable};
-pub use store::{Stats, Store, StoreOptions, TableStats};
+pub use store::{DiskStats, Stats, Store, StoreOptions, TableStats};
 #[cfg(feature = "matrix")]
 pub use traced::{Reuse, Traced};

@@ -34,26 +34,3 @@ impl Process {
 pub(crate) fn random_id() -> u64 {
     getrandom::u64().expect("the system has random numbers")
 }
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    #[allow(unsafe_code)]
-    fn a_forked_child_is_refused_and_harms_nothing() {
-        let dir = tempfile::tempdir().unwrap();
-        let store = crate::Store::options().open(&dir).unwrap();
-        let table = store.table("t", crate::Raw).unwrap();
-        table.put(b"key", b"value").unwrap();
-        let mut status = -1;
-        // SAFETY: the child only makes calls that return before taking a lock, and then exits.
-        unsafe {
-            let child = libc::fork();
-            if child == 0 {
-                libc::_exit(i32::from(table.get(b"key").is_ok() || store.clone().close().is_ok()));
-            }
-            libc::waitpid(child, &mut status, 0);
-        }
-        assert_eq!(status, 0);
-        store.close().unwrap();
-    }
-}

@@ -22,6 +22,7 @@ from ._keys import keys
 from ._matrices import MatrixTable, read_matrix, write_matrix
 from ._memoize import Memoized
 from ._native import VERSION
+from ._rescue import check, drain, repair
 from ._rows import CtrTable, EmbeddingTable, RowTable
 from ._store import Store, open, tags
 from ._traced import Matrix, cbind, diag, rbind, solve
@@ -52,13 +53,16 @@ __all__ = [
     "Trained",
     "VersionError",
     "cbind",
+    "check",
     "diag",
+    "drain",
     "frame",
     "keys",
     "open",
     "rbind",
     "read_clicks",
     "read_matrix",
+    "repair",
     "solve",
     "tags",
     "write_matrix",

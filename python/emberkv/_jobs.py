@@ -1,11 +1,12 @@
 """Passes, imports and exports, which every kind of table has, and their reports."""
 
+import datetime
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from ._arguments import Day, StrPath, as_day, as_json, whole_number
+from ._arguments import Day, StrPath, as_day, as_json, as_size, whole_number
 
 if TYPE_CHECKING:
     from ._native import Blocks, Keyed, Rows
@@ -16,7 +17,7 @@ Progress: TypeAlias = Callable[[int, int], object]
 
 @dataclass(frozen=True)
 class Report:
-    """What a pass did. `kept` is what the table has afterwards, and the bytes are on disk."""
+    """What a pass did. `kept` is what it left, and the bytes are on disk."""
 
     kept: int
     dropped: int
@@ -69,17 +70,21 @@ class Job:
     shrink: bool = False
     save: str | None = None
     dry_run: bool = False
+    rate: int | str | None = None
     skip_non_finite: bool = False
+    policy: dict[str, object] | None = None
 
     def __post_init__(self) -> None:
         self.servers = whole_number(self.servers, "servers", 32)
         self.day = None if self.day is None else as_day(self.day)
+        self.rate = None if self.rate is None else as_size(self.rate, "rate")
 
 
 class BaseTable:
     """What both kinds of table have.
 
-    Ctrl-C stops a pass, import or export, and it then changes nothing. Each takes a `progress`
+    Ctrl-C stops a pass, import or export, and it then changes nothing unless rows were written
+    beside it. Each takes a `progress`
     function, which hears the work done and the work in all, and can also stop it by raising.
     """
 
@@ -120,17 +125,70 @@ class BaseTable:
         day: Day | None = None,
         force: bool = False,
         dry_run: bool = False,
+        rate: int | str | None = None,
         progress: Progress | None = None,
     ) -> Report:
         """Runs a pass and commits it: sets the `day`, shrinks, and then saves.
 
         `save` is a kind such as `"checkpoint"` or `"changes"`, and `{n}` in `to` stands for its
-        number. With neither a shrink nor a save, it only reclaims space.
+        number. With neither a shrink nor a save, it only reclaims space. `rate` is the most bytes
+        to read in a second. Other threads go on writing, and their calls count as coming after it.
         """
         job = Job(
-            "pass", to, format, progress, precision, servers, day, force, shrink, save, dry_run
+            "pass",
+            to,
+            format,
+            progress,
+            precision,
+            servers,
+            day,
+            force,
+            shrink,
+            save,
+            dry_run,
+            rate,
         )
         return Report(**json.loads(self._native.run(job)))
+
+    def set_policy(
+        self,
+        name: str,
+        *,
+        every: float | datetime.timedelta,
+        shrink: bool = False,
+        save: str | None = None,
+        to: StrPath | None = None,
+        format: str | None = None,
+        precision: str | None = None,
+        servers: int = 1,
+        rate: int | str | None = None,
+        keep: int | None = None,
+        set_day: bool = False,
+    ) -> None:
+        """Stores a pass for the store's owner to run in the background, `every` so many seconds.
+
+        It deletes its saves but for the last `keep`, and with a base go its deltas. With `set_day`
+        each pass sets the table's day to today's, in UTC. The rest is as for `compact`.
+        """
+        every = every if isinstance(every, datetime.timedelta) else datetime.timedelta(0, every)
+        job = Job(
+            "policy", to, format, None, precision, servers, shrink=shrink, save=save, rate=rate
+        )
+        job.policy = {
+            "name": name,
+            "every": max(every, datetime.timedelta()),
+            "keep": None if keep is None else whole_number(keep, "keep", 32),
+            "set_day": set_day,
+        }
+        self._native.run(job)
+
+    def remove_policy(self, name: str) -> None:
+        """Removes a policy. A pass that it has begun goes on."""
+        self.store._native.remove_policy(self.name, name)
+
+    def cancel_pass(self) -> bool:
+        """Stops the pass over this table, whoever began it. Returns whether there was one."""
+        return self.store._native.cancel_pass(self.name)
 
     def import_from(
         self,

@@ -126,7 +126,7 @@ class RowTable(BaseTable):
         return survey
 
     def __len__(self) -> int:
-        return self._native.state()[0]
+        return self._native.len()
 
     def __contains__(self, key: int) -> bool:
         return self.get_rows([key])[0] is not None
@@ -134,12 +134,12 @@ class RowTable(BaseTable):
     @property
     def mark(self) -> int | None:
         """The mark of the last push that had one."""
-        return self._native.state()[1]
+        return self._native.state()[0]
 
     @property
     def day(self) -> int | None:
         """The day that was last set, counted from 1970."""
-        return self._native.state()[2]
+        return self._native.state()[1]
 
     def set_day(self, day: Day, *, force: bool = False) -> None:
         """Sets the day, which never goes back. A step that expires every row needs `force`."""
@@ -148,7 +148,7 @@ class RowTable(BaseTable):
     @property
     def stamp(self) -> int:
         """Stands for the rows, day and options as they are now; see `tags_at`."""
-        return self._native.state()[3]
+        return self._native.state()[2]
 
     def tags_at(self, stamp: int) -> list[str]:
         """The tags that hold this table as it was at `stamp`."""

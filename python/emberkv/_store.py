@@ -5,6 +5,7 @@ import contextlib
 import datetime
 import json
 import weakref
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -128,7 +129,7 @@ class Store:
         return self._native.current_tags() if current else tags(self.path)
 
     def stats(self) -> dict[str, Any]:
-        """The memory in use, and each table's size, hits and options."""
+        """The memory and disks in use, and each table's size, hits, options, policies and passes."""
         stats: dict[str, Any] = json.loads(self._native.stats())
         return stats
 
@@ -161,6 +162,8 @@ def open(
     tag: str | None = None,
     commit_every: float = 60.0,
     keep_state_dicts: int | None = 8,
+    data_dirs: Sequence[StrPath] = (),
+    run_policies: bool = True,
 ) -> Store:
     """Opens the store in the directory `path`.
 
@@ -172,10 +175,20 @@ def open(
         tag: Opens the store read-only, as it was at this tag. Any number of processes may.
         commit_every: The seconds between the commits that happen by themselves.
         keep_state_dicts: How many of the latest `state_dict()` tags stay. None keeps all.
+        data_dirs: New directories, on other disks, to spread the data over. The store remembers them.
+        run_policies: Whether this process runs the passes that are stored with the tables.
     """
     if keep_state_dicts is not None and whole_number(keep_state_dicts, "keep_state_dicts", 63) < 1:
         raise BadInputError("keep_state_dicts must be 1 or more, or None")
-    how = {"create": create, "tag": tag, "commit_every": commit_every}
+    if isinstance(data_dirs, str):
+        raise TypeError("data_dirs must be a list of paths")
+    how = {
+        "create": create,
+        "tag": tag,
+        "commit_every": commit_every,
+        "data_dirs": [Path(folder).expanduser() for folder in data_dirs],
+        "run_policies": run_policies,
+    }
     path = Path(path).expanduser().absolute()
     native = _native.Store(path, as_resources(memory, threads, policy), how)
     return Store(native, path, tag, keep_state_dicts)

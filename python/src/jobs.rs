@@ -2,10 +2,13 @@
 
 use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
+use std::time::Duration;
 
 use emberkv::api::SaveKind;
-use emberkv::{Error, Export, Import, Pass, Result};
+use emberkv::{Error, Export, Import, Pass, PassPolicy, Result};
 use pyo3::prelude::*;
+
+use crate::calls::Size;
 
 type Progress<'a> = &'a (dyn Fn(u64, u64) + Sync);
 
@@ -23,7 +26,19 @@ pub struct Job {
     shrink: bool,
     save: Option<String>,
     dry_run: bool,
+    rate: Option<Size>,
+    /// If there is one, the pass is stored and not run.
+    policy: Option<Recurrence>,
     skip_non_finite: bool,
+}
+
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+struct Recurrence {
+    name: String,
+    every: Duration,
+    keep: Option<usize>,
+    set_day: bool,
 }
 
 /// `start`, with `set` applied if there is a `value`.
@@ -45,11 +60,20 @@ impl Job {
         pass = with(with(pass, &self.format, Pass::format), &self.precision, Pass::precision);
         pass = if self.shrink { pass.shrink() } else { pass };
         pass = if self.dry_run { pass.dry_run() } else { pass };
+        pass =
+            with(pass, &self.rate.as_ref().map(|rate| rate.bytes("rate")).transpose()?, Pass::rate);
         match (&self.save, &self.path) {
             (Some(kind), Some(to)) => Ok(pass.save(S::parse(kind)?, to)),
             (None, None) => Ok(pass),
             _ => Err(Error::bad_input("give both `save` and `to`, or neither")),
         }
+    }
+
+    pub fn policy<S>(&self, pass: Pass<'_, S>) -> (&str, PassPolicy<S>) {
+        let Recurrence { name, every, keep, set_day } =
+            self.policy.as_ref().expect("its kind says so");
+        let policy = with(PassPolicy::every(*every, pass), keep, PassPolicy::keep);
+        (name, if *set_day { policy.set_day() } else { policy })
     }
 
     pub fn import<'a>(&self, progress: Progress<'a>, cancel: &'a AtomicBool) -> Import<'a> {
@@ -79,6 +103,10 @@ macro_rules! run_job {
         match &*$job.kind {
             "import" => json(&$table.import_from($job.import(progress, cancel))?),
             "export" => json(&$table.export_to($job.export(progress, cancel))?),
+            "policy" => {
+                let (name, policy) = $job.policy($job.pass(progress, cancel)?);
+                json(&$table.set_policy(name, policy)?)
+            }
             _ => json(&$table.compact($job.pass(progress, cancel)?)?),
         }
     }};

@@ -31,7 +31,7 @@ mod _native {
         keys::{hash_ids, hash_objects},
         matrices::{Matrices, Matrix, Traced},
         rows::{RowScan, Rows},
-        store::{Store, tags_of},
+        store::{Store, check, drain, repair, tags_of},
     };
 
     #[pymodule_export]

@@ -164,12 +164,13 @@ impl Rows {
         })
     }
 
-    /// The rows, mark, day and stamp.
-    fn state(&self, py: Python<'_>) -> PyResult<(u64, Option<u64>, Option<u32>, u64)> {
-        short(
-            py,
-            || on!(self, table => Ok((table.len(), table.mark(), table.day(), table.stamp()?))),
-        )
+    fn len(&self, py: Python<'_>) -> PyResult<u64> {
+        short(py, || on!(self, table => table.stamp().map(|_| table.len())))
+    }
+
+    /// The mark, day and stamp.
+    fn state(&self, py: Python<'_>) -> PyResult<(Option<u64>, Option<u32>, u64)> {
+        short(py, || on!(self, table => Ok((table.mark(), table.day(), table.stamp()?))))
     }
 
     fn set_day(&self, py: Python<'_>, day: u32, force: bool) -> PyResult<()> {

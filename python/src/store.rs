@@ -41,6 +41,8 @@ struct Opening {
     create: bool,
     tag: Option<String>,
     commit_every: f64,
+    data_dirs: Vec<PathBuf>,
+    run_policies: bool,
 }
 
 #[pymethods]
@@ -52,6 +54,7 @@ impl Store {
                 Duration::try_from_secs_f64(how.commit_every.clamp(f64::MIN, u32::MAX.into()))
                     .map_err(|cause| Error::bad_input(format!("commit_every: {cause}")))?;
             let options = resources.options()?.create(how.create).commit_every(interval);
+            let options = options.data_dirs(how.data_dirs).run_policies(how.run_policies);
             how.tag.into_iter().fold(options, |options, tag| options.tag(tag)).open(path).map(Self)
         })
     }
@@ -104,6 +107,14 @@ impl Store {
         short(py, || self.0.drop_table(name))
     }
 
+    fn cancel_pass(&self, py: Python<'_>, table: &str) -> PyResult<bool> {
+        short(py, || self.0.cancel_pass(table))
+    }
+
+    fn remove_policy(&self, py: Python<'_>, table: &str, name: &str) -> PyResult<()> {
+        short(py, || self.0.remove_policy(table, name))
+    }
+
     fn commit(&self, py: Python<'_>) -> PyResult<()> {
         short(py, || self.0.commit())
     }
@@ -140,4 +151,19 @@ impl Store {
 #[pyfunction]
 pub fn tags_of(py: Python<'_>, path: PathBuf) -> PyResult<Vec<String>> {
     short(py, || emberkv::Store::tags_of(path))
+}
+
+#[pyfunction]
+pub fn check(py: Python<'_>, path: PathBuf) -> PyResult<String> {
+    short(py, || json(&emberkv::Store::options().check(path)?))
+}
+
+#[pyfunction]
+pub fn repair(py: Python<'_>, path: PathBuf, to: PathBuf) -> PyResult<String> {
+    short(py, || json(&emberkv::Store::options().repair(path, to)?))
+}
+
+#[pyfunction]
+pub fn drain(py: Python<'_>, path: PathBuf, dir: PathBuf) -> PyResult<u64> {
+    short(py, || emberkv::Store::options().drain(path, dir))
 }

@@ -111,3 +111,34 @@ def test_a_snapshot_is_a_store_of_its_own(store, tmp_path):
     store.table("t")["a"] = b"2"
     with emberkv.open(tmp_path / "copy") as copy:
         assert copy.table("t")["a"] == b"1"
+
+
+def test_a_policy_saves_while_training_goes_on(tmp_path):
+    with emberkv.open(tmp_path / "s", data_dirs=[tmp_path / "disk"]) as store:
+        table = store.embedding("t", dim=2)
+        table.set_policy("often", every=0.01, save="changes", to=tmp_path / "out/{n}", rate="1GiB")
+        for _ in range(30_000):
+            table.push(np.arange(999), np.ones((999, 2), np.float32))
+            if len(store.stats()["tables"][0]["passes"]) > 2:
+                break
+        table.remove_policy("often")
+        table.compact(save="changes", to=tmp_path / "out/{n}")
+        follower = store.embedding("follower", dim=2)
+        saves = sorted((tmp_path / "out").iterdir(), key=lambda save: int(save.name))
+        for save in saves:
+            follower.import_from(save)
+        assert len(saves) > 3 and not table.cancel_pass()
+        assert np.array_equal(follower.pull(np.arange(999)), table.pull(np.arange(999)))
+    assert emberkv.drain(tmp_path / "s", tmp_path / "disk") > 0
+
+
+def test_a_check_finds_damage_and_a_repair_names_the_loss(tmp_path):
+    with emberkv.open(tmp_path / "s") as store:
+        store.table("t").update({b"large": bytes(200_000), b"small": b"1"})
+    assert emberkv.check(tmp_path / "s")["damage"] == []
+    next((tmp_path / "s/runs").glob("*.blob")).unlink()
+    assert emberkv.check(tmp_path / "s")["damage"][0]["table"] == "t"
+    assert emberkv.repair(tmp_path / "s", to=tmp_path / "new")["losses"][0]["lost_keys"] == [
+        b"large"
+    ]
+    assert dict(emberkv.open(tmp_path / "new").table("t")) == {b"small": b"1"}

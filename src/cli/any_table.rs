@@ -6,13 +6,12 @@ use std::os::unix::ffi::OsStrExt;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use emberkv_api::{Accessor, SaveKind, Survey};
+use emberkv_api::Accessor;
 
 use super::keys::Input;
 use super::printer::Printer;
 use crate::{
-    Error, Export, Exported, Import, Imported, Options, Pass, Report, Result, RowAccessor,
-    RowTable, Table,
+    Error, Export, Exported, Import, Imported, Options, Result, RowAccessor, RowTable, Table,
 };
 
 /// A key as it was typed, and whether that is base64.
@@ -45,26 +44,15 @@ pub(super) trait AnyTable {
     /// Returns how many of the keys had a value.
     fn delete(&self, keys: &[Key<'_>]) -> Result<usize>;
     fn alter(&self, options: &Options) -> Result<()>;
-    fn check_save(&self, kind: &str) -> Result<()>;
-    fn compact(&self, pass: Pass<'_, &str>) -> Result<Report>;
     fn import_from(&self, import: Import<'_>) -> Result<Imported>;
     fn export_to(&self, export: Export<'_>) -> Result<Exported>;
-    fn survey(&self) -> Result<Option<Survey>>;
 }
 
 /// The calls that every kind of table has under the same names, on the table that `$table` gives.
 macro_rules! shared_calls {
-    ($save:ty, $table:expr) => {
+    ($table:expr) => {
         fn alter(&self, options: &Options) -> Result<()> {
             $table(self).alter(options)
-        }
-
-        fn check_save(&self, kind: &str) -> Result<()> {
-            <$save>::parse(kind).map(drop)
-        }
-
-        fn compact(&self, pass: Pass<'_, &str>) -> Result<Report> {
-            $table(self).compact(pass.try_map(<$save>::parse)?)
         }
 
         fn import_from(&self, import: Import<'_>) -> Result<Imported> {
@@ -80,7 +68,7 @@ macro_rules! shared_calls {
 pub(super) use shared_calls;
 
 impl<A: RowAccessor> AnyTable for RowTable<A> {
-    shared_calls!(A::Save, std::convert::identity);
+    shared_calls!(std::convert::identity);
 
     fn get(&self, keys: &[Key<'_>], out: &mut Printer) -> Result<Vec<bool>> {
         out.check_plain()?;
@@ -113,14 +101,10 @@ impl<A: RowAccessor> AnyTable for RowTable<A> {
     fn delete(&self, keys: &[Key<'_>]) -> Result<usize> {
         self.delete(&keys.iter().map(Key::number).collect::<Result<Vec<_>>>()?)
     }
-
-    fn survey(&self) -> Result<Option<Survey>> {
-        self.survey().map(Some)
-    }
 }
 
 impl<A: Accessor> AnyTable for Table<A> {
-    shared_calls!(A::Save, std::convert::identity);
+    shared_calls!(std::convert::identity);
 
     fn get(&self, keys: &[Key<'_>], out: &mut Printer) -> Result<Vec<bool>> {
         out.check_plain()?;
@@ -158,9 +142,5 @@ impl<A: Accessor> AnyTable for Table<A> {
             existed += self.range::<&Vec<u8>>(key..=key)?.keys().count();
         }
         batch.apply().map(|()| existed)
-    }
-
-    fn survey(&self) -> Result<Option<Survey>> {
-        Ok(None)
     }
 }

@@ -7,7 +7,8 @@ use emberkv_api::AtPath;
 use jiff::civil::{Date, date};
 use serde_json::{Map, Value};
 
-use super::{compact, keys, rescue, stats, tables, tags, transfer};
+use super::{compact, keys, policy, rescue, stats, tables, tags, transfer};
+use crate::pass::Plan;
 use crate::{Error, Options, Result, Store, StoreOptions};
 
 /// An embedded, tiered key-value store for embedding tables larger than RAM.
@@ -37,6 +38,8 @@ pub(super) enum Command {
     Delete(keys::Delete),
     Drop(tables::Drop),
     Compact(compact::Compact),
+    Policy(policy::Policy),
+    Drain(policy::Drain),
     Import(transfer::Import),
     Export(transfer::Export),
     Check(rescue::Check),
@@ -64,6 +67,9 @@ pub(super) struct Common {
     /// What leaves memory first: cost, lru or dag-height
     #[arg(long, global = true, default_value = "cost")]
     policy: crate::Policy,
+    /// Add a directory on another disk to the store, or name the new place of one; may be repeated
+    #[arg(long, global = true, value_name = "DIR")]
+    data_dir: Vec<PathBuf>,
     /// Read the store as it was at this tag, even while another process has it open
     #[arg(long, global = true, value_name = "NAME")]
     tag: Option<String>,
@@ -77,10 +83,10 @@ pub(super) struct Common {
 
 impl Common {
     pub fn store_options(&self) -> StoreOptions {
-        let options = self
-            .threads
-            .into_iter()
-            .fold(Store::options().policy(self.policy), StoreOptions::threads);
+        let options = self.threads.into_iter().fold(
+            Store::options().policy(self.policy).data_dirs(&self.data_dir).run_policies(false),
+            StoreOptions::threads,
+        );
         let options = self.tag.iter().fold(options, StoreOptions::tag);
         self.memory
             .map(|size| size.as_u64() as usize)
@@ -151,6 +157,41 @@ pub(super) struct Files {
     /// Lay the files out for so many servers
     #[arg(long, value_name = "N", default_value_t = 1)]
     pub servers: u32,
+}
+
+/// What a pass does.
+#[derive(clap::Args)]
+#[group(args = ["shrink", "save", "rate"])]
+pub(super) struct Steps {
+    /// Drop the rows that have gone stale
+    #[arg(long)]
+    shrink: bool,
+    /// For a CTR table: checkpoint, delta, base, day-end, hot or changes
+    #[arg(long, value_name = "KIND", requires = "to")]
+    save: Option<String>,
+    /// Where to save; {n} is the save's number, and several tables go to DIR/<table>/
+    #[arg(long, value_name = "DIR", requires = "save")]
+    to: Option<PathBuf>,
+    #[command(flatten)]
+    files: Files,
+    /// Read no more than this each second, such as 100MiB
+    #[arg(long, value_name = "SIZE")]
+    rate: Option<ByteSize>,
+}
+
+impl Steps {
+    pub fn plan(self) -> Result<Plan<String>> {
+        let Self { shrink, save, to, files: Files { format, precision, servers }, rate } = self;
+        let mut plan =
+            Plan { shrink, save: save.zip(to), rate: rate.map(|size| size.0), ..Plan::default() };
+        let usual = plan.output.clone();
+        (plan.output.format, plan.output.precision, plan.output.servers) =
+            (format, precision, servers);
+        if plan.save.is_none() && plan.output != usual {
+            return Err(Error::bad_input("--format, --precision and --servers need a --save"));
+        }
+        Ok(plan)
+    }
 }
 
 #[derive(clap::Args)]

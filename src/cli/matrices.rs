@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::Write;
 use std::path::PathBuf;
 
-use emberkv_api::{AtPath, Checkpoint, SaveKind, Survey};
+use emberkv_api::AtPath;
 use emberkv_matrix::files::{Format, Reading, Source};
 use emberkv_matrix::{Area, Block, Writer};
 use serde_json::json;
@@ -13,9 +13,7 @@ use super::Context;
 use super::any_table::{AnyTable, Key, shared_calls};
 use super::keys::Input;
 use super::printer::{Printer, Wanted};
-use crate::{
-    BlockTable, Error, Export, Exported, Import, Imported, Matrix, Options, Pass, Report, Result,
-};
+use crate::{BlockTable, Error, Export, Exported, Import, Imported, Matrix, Options, Result};
 
 const BAND_CELLS: usize = 1 << 18;
 
@@ -129,7 +127,7 @@ fn print_shape(name: &[u8], (rows, cols): (usize, usize), out: &mut Printer) -> 
 }
 
 impl<B: Block> AnyTable for BlockTable<B> {
-    shared_calls!(Checkpoint, Self::table);
+    shared_calls!(Self::table);
 
     fn get(&self, keys: &[Key<'_>], out: &mut Printer) -> Result<Vec<bool>> {
         let [key] = keys else {
@@ -182,9 +180,5 @@ impl<B: Block> AnyTable for BlockTable<B> {
         let names: Vec<_> = keys.iter().map(Key::bytes).collect::<Result<_>>()?;
         names.iter().try_for_each(|name| self.shape(name).map(drop))?;
         names.iter().map(|name| self.delete(name).map(usize::from)).sum()
-    }
-
-    fn survey(&self) -> Result<Option<Survey>> {
-        Ok(None)
     }
 }

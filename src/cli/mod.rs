@@ -12,6 +12,7 @@ mod lineage;
 #[cfg(feature = "matrix")]
 mod matrices;
 mod output;
+mod policy;
 mod printer;
 mod registry;
 mod rescue;
@@ -26,6 +27,7 @@ use std::ffi::OsString;
 use std::io::ErrorKind;
 use std::path::Path;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use args::{Arguments, Command};
 use clap::Parser;
@@ -34,7 +36,12 @@ pub use registry::Registry;
 
 use crate::api::Configured;
 use crate::lineage::{CacheOptions, Entries, is_cache};
+use crate::pass::Watch;
+use crate::store::{Request, mailbox};
 use crate::{Cache, Error, Result, Store, StoreOptions};
+
+/// How long an owner has to take a request, before the store is tried again, and how often that is done.
+const OWNER_PATIENCE: (Duration, usize) = (Duration::from_secs(2), 4);
 
 /// What every command has at hand.
 struct Context {
@@ -46,6 +53,38 @@ struct Context {
 impl Context {
     fn open(&self, path: &Path) -> Result<Store> {
         self.options.clone().create(false).open(path)
+    }
+
+    /// Serves `request` on the store at `path`, or has its owner do so.
+    fn ask<T: serde::de::DeserializeOwned>(
+        &self,
+        path: &Path,
+        mut request: Request,
+        task: &str,
+    ) -> Result<T> {
+        let bar = self.output.progress(task.to_owned(), Some(1));
+        let progress = output::follow(&bar);
+        for _ in 0..OWNER_PATIENCE.1 {
+            let answer = match self.open(path) {
+                Err(Error::Locked(_)) => request
+                    .anchor()
+                    .and_then(|()| mailbox::ask(path, &request, OWNER_PATIENCE.0, &progress))?,
+                store => {
+                    let store = store?;
+                    self.registry.introduce(&store)?;
+                    let answer = request
+                        .clone()
+                        .serve(&store, Watch { progress: Some(&progress), ..Watch::default() })?;
+                    store.close().map(|()| Some(answer))?
+                }
+            };
+            if let Some(answer) = answer {
+                return serde_json::from_value(answer).map_err(|cause| {
+                    Error::Version(format!("the store's owner is of another release: {cause}"))
+                });
+            }
+        }
+        Err(Error::Locked(path.to_owned()))
     }
 
     /// The shared cache at `path`, if that is what is there.
@@ -85,6 +124,8 @@ pub fn run_with(registry: Registry, arguments: impl IntoIterator<Item = OsString
         Command::Delete(delete) => delete.run(&context),
         Command::Drop(drop) => drop.run(&context),
         Command::Compact(compact) => compact.run(&context),
+        Command::Policy(policy) => policy.run(&context),
+        Command::Drain(drain) => drain.run(&context),
         Command::Import(import) => import.run(&context),
         Command::Export(export) => export.run(&context),
         Command::Check(check) => check.run(&context),

@@ -78,6 +78,13 @@ impl Registry {
         (entry.prepare)(options)
     }
 
+    /// Opens each table whose accessor it has, so that the store can run passes over them.
+    pub(super) fn introduce(&self, store: &Store) -> Result<()> {
+        let tables = store.shared().all_tables();
+        let mut known = tables.iter().filter(|table| self.0.contains_key(&*table.meta().accessor));
+        known.try_for_each(|table| self.open(store, &table.name).map(drop))
+    }
+
     pub(super) fn open(&self, store: &Store, table: &str) -> Result<Box<dyn AnyTable>> {
         let accessor = store.shared().table(table)?.meta().accessor;
         let unknown = || {

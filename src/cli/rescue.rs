@@ -6,6 +6,7 @@ use serde_json::json;
 
 use super::Context;
 use super::output::{count, size};
+use crate::store::{Request, directory, mailbox};
 use crate::{Damage, Error, Loss, Result};
 
 /// Read all of a store and name each damaged file; nothing is changed
@@ -110,7 +111,7 @@ impl Repair {
     }
 }
 
-/// Copy a store's last commit and its tags, even while it is open; hard links are used where possible
+/// Copy a store and its tags, even while it is open; hard links are used where possible
 #[derive(clap::Args)]
 #[command(after_help = "Example: emberkv snapshot model.ember backups/monday.ember")]
 pub(super) struct Snapshot {
@@ -122,7 +123,16 @@ pub(super) struct Snapshot {
 
 impl Snapshot {
     pub fn run(self, context: &Context) -> Result<()> {
-        context.options.snapshot(&self.store, &self.dir)?;
+        // An owner commits first. With none that answers, the last commit is all that there is.
+        let mut request = Request::Snapshot { to: self.dir.clone() };
+        request.anchor()?;
+        let is_open =
+            directory::is_store(&self.store)? && directory::lock_untouched(&self.store).is_err();
+        if !is_open
+            || mailbox::ask(&self.store, &request, super::OWNER_PATIENCE.0, &|_, _| ())?.is_none()
+        {
+            context.options.snapshot(&self.store, &self.dir)?;
+        }
         context.output.summary(&json!({"to": self.dir.to_string_lossy()}), || {
             format!("Copied it to {}.", self.dir.display())
         })

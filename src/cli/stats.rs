@@ -1,13 +1,15 @@
 //! The command that describes a store.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use emberkv_api::{Bin, Survey};
-use serde::Serialize;
+use emberkv_api::Bin;
+use serde::{Deserialize, Serialize};
 
 use super::Context;
-use super::output::{count, grid, optional, size};
-use crate::{Error, Result, TableStats};
+use super::output::{count, grid, optional, printable, size};
+use crate::store::Request;
+use crate::{DiskStats, Result, TableStats};
 
 const BAR_WIDTH: u64 = 30;
 
@@ -25,7 +27,9 @@ pub(super) struct Stats {
 #[derive(Serialize)]
 struct Summary {
     memory_budget: usize,
+    memory_used: usize,
     tags: Vec<String>,
+    disks: Vec<DiskStats>,
     tables: Vec<Table>,
 }
 
@@ -35,6 +39,14 @@ struct Table {
     stats: TableStats,
     #[serde(flatten)]
     survey: Option<Survey>,
+}
+
+/// An accessor's survey, as it comes from the store's owner.
+#[derive(Serialize, Deserialize)]
+struct Survey {
+    #[serde(flatten)]
+    counts: BTreeMap<String, u64>,
+    histograms: BTreeMap<String, Vec<Bin>>,
 }
 
 impl Stats {
@@ -56,19 +68,16 @@ impl Stats {
             };
             return context.output.summary(&fields, text);
         }
-        let store = context.open(&self.store)?;
-        let stats = store.stats()?;
-        let tables = stats.tables.into_iter().map(|stats| {
-            let survey = match context.registry.open(&store, &stats.name) {
-                Ok(table) if !self.brief => table.survey()?,
-                Ok(_) | Err(Error::NotFound(_)) => None,
-                Err(error) => return Err(error),
-            };
-            Ok(Table { stats, survey })
-        });
-        let (tables, tags) = (tables.collect::<Result<_>>()?, crate::Store::tags_of(&self.store)?);
-        store.close()?;
-        let summary = Summary { memory_budget: stats.memory_budget, tags, tables };
+        let request = Request::Stats { brief: self.brief };
+        let (stats, surveys, tags): (crate::Stats, Vec<_>, _) =
+            context.ask(&self.store, request, "Reading")?;
+        let crate::Stats { memory_budget, memory_used, tables, disks, .. } = stats;
+        let tables = tables
+            .into_iter()
+            .zip(surveys)
+            .map(|(stats, survey)| Table { stats, survey })
+            .collect();
+        let summary = Summary { memory_budget, memory_used, tags, tables, disks };
         context.output.summary(&summary, || summary.text())
     }
 }
@@ -99,6 +108,20 @@ impl Summary {
                 survey.counts.iter().map(|(name, &rows)| [name.replace('_', " "), count(rows)]);
             parts.push(grid([&stats.name, "Rows"], counts));
             parts.extend(survey.histograms.iter().map(|(name, bins)| histogram(name, bins)));
+        }
+        for stats in self.tables.iter().map(|table| &table.stats) {
+            parts.extend(
+                (!stats.policies.is_empty()).then(|| super::policy::describe(&stats.policies)),
+            );
+            parts.extend(
+                stats.is_in_pass.then(|| format!("A pass over `{}` is under way.", stats.name)),
+            );
+        }
+        if self.disks.len() > 1 {
+            let row = |disk: &DiskStats| {
+                [printable(&disk.path), size(disk.disk_bytes), size(disk.free_bytes)]
+            };
+            parts.push(grid(["Directory", "Holds", "Free"], self.disks.iter().map(row)));
         }
         if !self.tags.is_empty() {
             parts.push(format!("Tags: {}", self.tags.join(", ")));

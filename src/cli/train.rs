@@ -60,7 +60,7 @@ impl Train {
     pub fn run(self, context: &Context) -> Result<()> {
         let how = Training { holdout: self.holdout, batch: self.batch, again: self.again };
         let accessor = Ctr::from_options(&self.settings.options()?)?;
-        let options = context.options.clone().commit_every(self.commit_every);
+        let options = context.options.clone().commit_every(self.commit_every).run_policies(true);
         if self.logs.iter().any(|log| log.as_os_str() == "-") && std::io::stdin().is_terminal() {
             return Err(Error::bad_input("name a log, or pipe one in"));
         }

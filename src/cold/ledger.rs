@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use emberkv_api::{AtPath, Error, Result};
 
 use super::envelope::{self, Magic};
-use super::files::sync;
+use super::files::{replace_durably, sync};
 
 pub(crate) const MARKER: &str = "MARKER";
 const SLED: &str = "sled";
@@ -221,11 +221,7 @@ fn open_sled_or_panic(path: &Path) -> Result<(Sled, Commit)> {
 }
 
 fn write_marker(dir: &Path, commit: &Commit) -> Result<()> {
-    let (staged, marker) = (dir.join("MARKER.new"), dir.join(MARKER));
-    fs::write(&staged, commit.seal()).at(&staged)?;
-    sync(&staged)?;
-    fs::rename(&staged, &marker).at(&marker)?;
-    sync(dir)
+    replace_durably(&dir.join(MARKER), &commit.seal())
 }
 
 fn list(dir: &Path) -> Result<HashSet<PathBuf>> {

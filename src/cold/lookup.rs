@@ -48,11 +48,13 @@ impl Lookup {
         self.wanted.iter().map(|wanted| (wanted.hash, wanted.tag))
     }
 
-    /// Gives `found` the tag and newest record, which may be a tombstone, of each wanted hash.
+    /// Gives `found` the tag and newest record, which may be a tombstone, of each wanted hash. The rest
+    /// stay wanted, for any runs that lie `under` these.
     #[inline(always)]
     pub fn search(
         &mut self,
         runs: &[Arc<Run>],
+        under: &[Arc<Run>],
         shape: &Shape,
         mut found: impl FnMut(u32, Record<'_>),
     ) -> Result<()> {
@@ -60,7 +62,7 @@ impl Lookup {
             if self.wanted.is_empty() {
                 break;
             }
-            let oldest = age + 1 == runs.len();
+            let oldest = age + 1 == runs.len() + under.len();
             self.pages.clear();
             match run.resident_index(oldest)? {
                 Some((fences, filters)) => self.locate_in_memory(run, fences, filters),

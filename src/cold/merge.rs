@@ -11,6 +11,8 @@ use super::run::Run;
 /// A place in one run, with the group that it is in.
 struct Cursor {
     run: Arc<Run>,
+    /// The run's place in the stack.
+    depth: usize,
     /// The groups to read, and the one after that which it is in.
     groups: Range<usize>,
     next_group: usize,
@@ -91,9 +93,10 @@ impl Merge {
         shape: &Shape,
     ) -> Result<Self> {
         let mut cursors = Vec::new();
-        for (run, groups) in runs {
+        for (depth, (run, groups)) in runs.enumerate() {
             let mut cursor = Cursor {
                 run: Arc::clone(run),
+                depth,
                 next_group: groups.start,
                 groups,
                 next_page: 0,
@@ -114,6 +117,12 @@ impl Merge {
     /// The next record, which may be a tombstone.
     #[inline(always)]
     pub fn next(&mut self) -> Result<Option<Record<'_>>> {
+        Ok(self.next_with_depth()?.map(|(record, _)| record))
+    }
+
+    /// The same, and the place in the stack of the run that it is from.
+    #[inline(always)]
+    pub fn next_with_depth(&mut self) -> Result<Option<(Record<'_>, usize)>> {
         let given = self.last.map(|last| self.heads[last]);
         loop {
             if let Some(last) = self.last.take() {
@@ -135,7 +144,7 @@ impl Merge {
             if given != Some(hash) {
                 let cursor = &self.cursors[least];
                 let body = &cursor.buffer[cursor.body.clone()];
-                return Ok(Some(Record { hash, kind: cursor.kind, body }));
+                return Ok(Some((Record { hash, kind: cursor.kind, body }, cursor.depth)));
             }
         }
     }

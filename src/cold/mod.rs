@@ -1,5 +1,6 @@
 //! The cold tier: immutable runs of rows, and the ledger in sled that lists them.
 
+pub(crate) mod disks;
 pub(crate) mod envelope;
 pub(crate) mod files;
 mod group;
@@ -8,6 +9,7 @@ pub(crate) mod ledger;
 mod lookup;
 mod merge;
 mod pages;
+pub(crate) mod placement;
 mod record;
 mod run;
 mod run_file;
@@ -20,7 +22,7 @@ pub(crate) use merge::Merge;
 pub(crate) use record::{Record, Shape, TOMBSTONE};
 pub(crate) use run::Run;
 pub(crate) use run_file::{RunFile, RunOutput, RunRecord};
-pub(crate) use stack::{Stack, Stacked, merge_runs};
+pub(crate) use stack::{Merger, Stack, Stacked, merge_runs};
 pub(crate) use writer::RunWriter;
 
 /// The store's directory of runs.

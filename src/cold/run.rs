@@ -26,8 +26,8 @@ pub(crate) struct Run {
 }
 
 impl Stacked for Run {
-    fn record(&self) -> RunRecord {
-        self.file.record
+    fn file(&self) -> &RunFile {
+        &self.file
     }
 
     fn records(&self) -> u64 {

@@ -5,16 +5,17 @@
 //! ```
 
 use std::fs::File;
-use std::io::{ErrorKind, Write};
+use std::io::ErrorKind;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use emberkv_api::{AtPath, Error, Result};
 use serde::{Deserialize, Serialize};
 
 use super::envelope::{self, Magic};
-use super::files::{Files, RUN, StoredFile};
+use super::files::{Files, NewFile, RUN, StoredFile};
 
 /// What the catalog knows of a run.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -35,6 +36,8 @@ pub(crate) struct RunFile {
     pub handle: File,
     pub stored: Arc<StoredFile>,
     pub record: RunRecord,
+    /// Whether a merge is reading it, in order to replace it.
+    pub is_claimed: AtomicBool,
 }
 
 impl RunFile {
@@ -42,7 +45,8 @@ impl RunFile {
         // Keeping access times takes a tenth of a cached read. Only a file's owner may opt out.
         #[cfg(target_os = "linux")]
         let _ = rustix::fs::fcntl_setfl(&handle, rustix::fs::OFlags::NOATIME);
-        Self { handle, record: RunRecord { id: stored.id, ..record }, stored: Arc::new(stored) }
+        let record = RunRecord { id: stored.id, ..record };
+        Self { handle, record, stored: Arc::new(stored), is_claimed: AtomicBool::new(false) }
     }
 
     /// Returns the file, its directory and where its body ends.
@@ -119,7 +123,7 @@ pub(crate) struct RunOutput<'a> {
     /// `None` in a dry run, which only counts bytes.
     pub files: Option<&'a Arc<Files>>,
     magic: &'static Magic,
-    file: Option<(StoredFile, File)>,
+    file: Option<NewFile>,
     nonce: u32,
     /// The bytes before those in `buffer`.
     pub written: u64,
@@ -156,11 +160,11 @@ impl<'a> RunOutput<'a> {
     /// Writes the first `len` bytes of the buffer.
     pub fn write(&mut self, len: usize) -> Result<()> {
         if let Some(files) = self.files {
-            let (stored, file) = match &mut self.file {
+            let file = match &mut self.file {
                 Some(file) => file,
                 none => none.insert(files.create(RUN)?),
             };
-            file.write_all(&self.buffer[..len]).at(&stored.path)?;
+            file.append(&self.buffer[..len])?;
         }
         self.written += len as u64;
         self.buffer.drain(..len);
@@ -173,6 +177,6 @@ impl<'a> RunOutput<'a> {
         self.buffer.extend(trailer.iter().chain(&(trailer.len() as u64).to_le_bytes()));
         self.write(self.buffer.len())?;
         let record = RunRecord { id: 0, bytes: self.written, nonce: self.nonce };
-        Ok((self.file.map(|file| RunFile::new(file, record)), self.written))
+        Ok((self.file.map(|file| RunFile::new(file.finish(), record)), self.written))
     }
 }

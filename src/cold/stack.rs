@@ -2,6 +2,7 @@
 
 use std::ops::{Deref, Range};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 
 use emberkv_api::Result;
 
@@ -9,30 +10,58 @@ use super::files::Files;
 use super::merge::Merge;
 use super::record::{Shape, TOMBSTONE};
 use super::run::Run;
-use super::run_file::RunRecord;
+use super::run_file::{RunFile, RunRecord};
 use super::writer::RunWriter;
 
 /// So many neighbours of like size merge into one.
 const FAN_IN: usize = 6;
 /// From this many runs on, the smallest neighbours merge whatever their sizes.
 const MANY_RUNS: usize = 16;
-/// From this many runs on, writers do the merging themselves.
-const TOO_MANY_RUNS: usize = 24;
+/// A stack that is not being searched merges this many at once.
+const BULK_FAN_IN: usize = 24;
 /// Each input of a merge takes a buffer.
 const MOST_INPUTS: usize = 48;
-/// Records per 100 live rows at which everything is merged, and at which writers have to help.
-const WASTEFUL: u64 = 133;
-const TOO_WASTEFUL: u64 = 300;
+/// Records for each live row at which everything is merged.
+const WASTEFUL: f32 = 1.33;
+/// Where the live keys are not known, the same for all runs beside the oldest, in bytes or records.
+const WASTEFUL_BY_SIZE: f32 = 1.5;
+/// The runs, and the waste, at which writers begin to be slowed and at which they have to merge.
+const DEPTH_BEHIND: Range<f32> = 20.0..36.0;
+const WASTE_BEHIND: Range<f32> = 2.5..4.5;
 
 /// A run of either kind.
 pub(crate) trait Stacked {
-    fn record(&self) -> RunRecord;
+    fn file(&self) -> &RunFile;
+
+    fn record(&self) -> RunRecord {
+        self.file().record
+    }
 
     fn records(&self) -> u64;
 
     /// The disk space that it keeps in use.
     fn bytes(&self) -> u64 {
         self.record().bytes
+    }
+}
+
+/// Who wants to merge.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Merger {
+    Background,
+    /// It is kept waiting, so it takes on a whole stack only as a last resort.
+    Writer,
+}
+
+/// Neighbours that one merge is to replace. Until it ends, others merge only newer runs.
+pub(crate) struct Claim<R: Stacked> {
+    pub runs: Vec<Arc<R>>,
+    pub has_oldest: bool,
+}
+
+impl<R: Stacked> Drop for Claim<R> {
+    fn drop(&mut self) {
+        self.runs.iter().for_each(|run| run.file().is_claimed.store(false, SeqCst));
     }
 }
 
@@ -91,7 +120,7 @@ impl<R: Stacked> Stack<R> {
     /// Puts `merged` in the place of `inputs`, over which newer runs may have been pushed.
     pub fn replace(&mut self, inputs: &[Arc<R>], merged: Option<Arc<R>>) {
         let start = self.iter().position(|run| Arc::ptr_eq(run, &inputs[0]));
-        let start = start.expect("only the holder of the merge lock removes runs");
+        let start = start.expect("only the holder of its claim removes a run");
         *self = self[..start]
             .iter()
             .chain(&merged)
@@ -100,44 +129,61 @@ impl<R: Stacked> Stack<R> {
             .collect();
     }
 
-    fn wastes(&self, live: Option<u64>, percent: u64) -> bool {
-        self.len() > 1 && live.is_some_and(|live| self.records() * 100 > live * percent)
+    /// Puts `others` in the place of the `count` oldest runs.
+    pub fn replace_oldest(&mut self, count: usize, others: &Self) {
+        *self = self[..self.len() - count].iter().chain(&**others).cloned().collect();
     }
 
-    /// Whether merging has fallen so far behind that writers should wait for it.
-    pub fn is_behind(&self, live: Option<u64>) -> bool {
-        self.len() >= TOO_MANY_RUNS || self.len() >= FAN_IN && self.wastes(live, TOO_WASTEFUL)
+    /// Records for each of the `live` rows.
+    pub fn waste(&self, live: u64) -> f32 {
+        self.records() as f32 / live.max(1) as f32
     }
 
-    /// The same, where the live keys are not known.
-    pub fn is_behind_by_size(&self) -> bool {
-        let is_wasteful = |oldest: &Arc<R>| self.bytes() * 100 > oldest.bytes() * TOO_WASTEFUL;
-        self.len() >= TOO_MANY_RUNS || self.len() >= FAN_IN && self.last().is_some_and(is_wasteful)
+    /// The size beside that of the oldest run.
+    pub fn waste_by_size(&self) -> f32 {
+        self.last().map_or(0.0, |oldest| self.bytes() as f32 / oldest.bytes() as f32)
+    }
+
+    /// How far merging has fallen behind: above 0 writers are slowed, and from 1 they have to merge.
+    pub fn backlog(&self, waste: f32) -> f32 {
+        let along =
+            |value: f32, range: Range<f32>| (value - range.start) / (range.end - range.start);
+        let waste = if self.len() >= FAN_IN { waste } else { 0.0 };
+        along(self.len() as f32, DEPTH_BEHIND).max(along(waste, WASTE_BEHIND))
     }
 
     /// The runs to merge next in a stack that is not being searched, and so may be deep.
     pub fn due_in_bulk(&self) -> Option<Range<usize>> {
         let newest = self.first()?.records();
         let alike = self.iter().take_while(|run| run.records() <= 2 * newest).count();
-        (alike >= TOO_MANY_RUNS).then_some(0..alike)
+        (alike >= BULK_FAN_IN).then_some(0..alike)
     }
 
-    /// The runs to merge next, given the number of `live` rows if that is known.
-    pub fn due(&self, live: Option<u64>) -> Option<Range<usize>> {
-        if self.wastes(live, WASTEFUL) {
-            return Some(self.len().saturating_sub(MOST_INPUTS)..self.len());
-        }
-        neighbours(&self.iter().map(|run| run.records()).collect::<Vec<_>>())
+    /// Claims the runs to merge next. The caller holds the lock on the stack.
+    pub fn claim(&self, waste: f32, merger: Merger) -> Option<Claim<R>> {
+        let limit = if merger == Merger::Writer { WASTE_BEHIND.end } else { WASTEFUL };
+        self.claim_due(waste > limit, R::records)
     }
 
-    /// The runs to merge next where the live keys are not known: all of them once the young ones
-    /// come to half of the oldest, in bytes or in records.
-    pub fn due_by_size(&self) -> Option<Range<usize>> {
-        let oldest = self.last().filter(|_| self.len() > 1)?;
-        if 2 * self.bytes() > 3 * oldest.bytes() || 2 * self.records() > 3 * oldest.records() {
-            return Some(self.len().saturating_sub(MOST_INPUTS)..self.len());
-        }
-        neighbours(&self.iter().map(|run| run.bytes()).collect::<Vec<_>>())
+    /// The same where the live keys are not known.
+    pub fn claim_by_size(&self, merger: Merger) -> Option<Claim<R>> {
+        let (bytes, records) = (self.waste_by_size(), self.waste(self.last()?.records()));
+        let is_wasteful = match merger {
+            Merger::Background => bytes.max(records) > WASTEFUL_BY_SIZE,
+            Merger::Writer => bytes > WASTE_BEHIND.end,
+        };
+        self.claim_due(is_wasteful, R::bytes)
+    }
+
+    fn claim_due(&self, is_wasteful: bool, size: fn(&R) -> u64) -> Option<Claim<R>> {
+        let free = self.iter().take_while(|run| !run.file().is_claimed.load(SeqCst));
+        let sizes = Vec::from_iter(free.map(|run| size(run)));
+        let range = match is_wasteful && sizes.len() == self.len() && self.len() > 1 {
+            true => self.len().saturating_sub(MOST_INPUTS)..self.len(),
+            false => neighbours(&sizes)?,
+        };
+        self[range.clone()].iter().for_each(|run| run.file().is_claimed.store(true, SeqCst));
+        Some(Claim { has_oldest: range.end == self.len(), runs: self[range].to_vec() })
     }
 }
 

@@ -85,7 +85,7 @@ impl Hot {
     }
 
     /// Lets `keep` rewrite each row, and marks those it refuses as absent. Nothing becomes dirty.
-    pub fn revise(&mut self, mut keep: impl FnMut(&mut [f32]) -> bool) {
+    pub fn revise(&mut self, keep: impl Fn(&mut [f32]) -> bool) {
         self.index.for_each_handle(|handle| {
             let slab = &mut self.slabs[handle.kind()];
             if handle.kind() != 0 && !keep(slab.row_mut(handle.slot())) {

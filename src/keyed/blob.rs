@@ -1,7 +1,7 @@
 //! A large value in a file of its own, so that merges do not copy it.
 
 use std::fs::File;
-use std::io::{Read, Write};
+use std::io::Read;
 use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
@@ -28,10 +28,9 @@ pub(crate) struct Blob {
 
 impl Blob {
     pub fn write(value: &[u8], files: &Arc<Files>) -> Result<Arc<Self>> {
-        let (stored, mut file) = files.create(BLOB)?;
-        file.write_all(&envelope::header(MAGIC))
-            .and_then(|()| file.write_all(value))
-            .at(&stored.path)?;
+        let mut file = files.create(BLOB)?;
+        file.append(&envelope::header(MAGIC)).and_then(|()| file.append(value))?;
+        let (stored, file) = file.finish();
         start_sync(&file);
         let record =
             BlobRecord { id: stored.id, len: value.len() as u64, crc: crc32fast::hash(value) };

@@ -13,7 +13,7 @@ use super::scan::Scan;
 use super::values::Values;
 use crate::store::{Shared, Store};
 use crate::table::Core;
-use crate::{Export, Exported, Import, Imported, Pass, Report};
+use crate::{Export, Exported, Import, Imported, Pass, PassPolicy, Report};
 
 /// A table of values under keys of up to 1 KiB. Any number of threads may use it at once.
 ///
@@ -22,7 +22,7 @@ pub struct Table<A> {
     store: Store,
     core: Arc<Core>,
     values: Arc<Values>,
-    /// The accessor, for as long as the table's options have this revision.
+    /// The accessor, for as long as the table's options have this edition.
     known: (Arc<A>, u64),
 }
 
@@ -46,7 +46,8 @@ impl<A> std::fmt::Debug for Table<A> {
 impl<A: Accessor> Table<A> {
     pub(crate) fn new(store: &Store, core: Arc<Core>) -> Result<Self> {
         let values = core.values.clone().ok_or_else(|| core.wrong_kind())?;
-        let known = core.accessor_and_revision()?;
+        let known = core.accessor_and_edition()?;
+        core.opened_as.get_or_init(crate::pass::Erased::of_values::<A>);
         Ok(Self { store: store.clone(), core, values, known })
     }
 
@@ -107,7 +108,8 @@ impl<A: Accessor> Table<A> {
     }
 
     /// Replaces the value of `key` with what `change` makes of it, or deletes it for `None`. No
-    /// other write to the table comes in between, so `change` must not write to it.
+    /// other write to the table comes in between, so `change` must not write to it. It waits for a shrink
+    /// that may change values.
     pub fn update<V: Borrow<A::Input>>(
         &self,
         key: impl AsRef<[u8]>,
@@ -123,6 +125,7 @@ impl<A: Accessor> Table<A> {
         change: impl FnOnce(Option<A::Value>) -> Result<Option<V>>,
     ) -> Result<()> {
         let (accessor, key) = (self.accessor()?, key.as_ref());
+        let _unrevised = accessor.shrinks().then(|| self.values.revising.read());
         self.write(|| match change(self.get(key)?)? {
             Some(value) => Ok([self.item(&accessor, key, value.borrow(), usize::MAX)?]),
             None => Ok([self.tombstone(key)?]),
@@ -167,14 +170,13 @@ impl<A: Accessor> Table<A> {
         store.check_writable()?;
         let _writers = self.core.writers.read();
         let writing = self.values.writing.lock();
-        let (items, gate) = (prepare()?, store.gate.read());
+        let (items, gate) = (prepare()?, store.enter());
         self.check()?;
         self.values.write(items);
         drop((gate, writing));
         // The write has been made, so an error now has to take it back with the rest.
-        if store.all_or_poison(|| self.values.make_room())? {
-            store.wake_merger();
-            store.catch_up(&self.core);
+        if let Some(start) = store.all_or_poison(|| self.values.make_room())? {
+            store.pace(&self.core, start);
         }
         Ok(())
     }
@@ -220,10 +222,17 @@ impl<A: Accessor> Table<A> {
         Ok(self.scan()?.keys().next().transpose()?.is_none())
     }
 
-    /// Runs a pass and commits it. Writers to this table wait meanwhile. A save is JSON Lines.
+    /// Runs a pass and commits it. Writes go on meanwhile, and count as coming after it. A save is
+    /// JSON Lines.
     pub fn compact(&self, pass: Pass<'_, A::Save>) -> Result<Report> {
         self.check()?;
-        crate::pass::over_values::<A>(self.shared(), &self.core, &self.values, pass)
+        crate::pass::over_values::<A>(self.shared(), &self.core, pass)
+    }
+
+    /// Stores a pass for the store's owner to run in the background, in place of any of that name.
+    pub fn set_policy(&self, name: &str, policy: PassPolicy<A::Save>) -> Result<()> {
+        self.check()?;
+        self.shared().set_policy(&self.core, name, Some(policy.named()))
     }
 
     /// Loads values from JSON Lines, and commits. Writers to this table wait meanwhile.
@@ -256,7 +265,7 @@ impl<A: Accessor> Table<A> {
     /// The same, without a lock unless the table has been altered since this handle was made.
     #[inline]
     fn in_force(&self) -> Result<Cow<'_, Arc<A>>> {
-        if self.core.revision() != self.known.1 {
+        if self.core.edition() != self.known.1 {
             return self.accessor().map(Cow::Owned);
         }
         self.check().map(|()| Cow::Borrowed(&self.known.0))

@@ -98,8 +98,8 @@ pub(crate) struct ValueRun {
 }
 
 impl Stacked for ValueRun {
-    fn record(&self) -> RunRecord {
-        self.file.record
+    fn file(&self) -> &RunFile {
+        &self.file
     }
 
     fn bytes(&self) -> u64 {
@@ -178,9 +178,14 @@ impl ValueRun {
         self.groups.partition_point(|group| *group.floor <= *key).saturating_sub(1)
     }
 
-    /// Where the group after that of `key` starts.
-    pub fn floor_after(&self, key: &[u8]) -> Option<&[u8]> {
-        self.groups.get(self.group_of(key) + 1).map(|group| &*group.floor)
+    /// Where the block after that of `key` starts, or else the group after its group.
+    pub fn floor_after(&self, key: &[u8]) -> Option<Vec<u8>> {
+        let group = self.group_of(key);
+        let in_group = self.index(&self.groups[group], false).ok().and_then(|index| {
+            let next = index.block_of(key) + 1;
+            (next < index.blocks.len()).then(|| index.floor(next).to_vec())
+        });
+        in_group.or_else(|| self.groups.get(group + 1).map(|group| group.floor.to_vec()))
     }
 
     fn index<'a>(&self, group: &'a Group, keep: bool) -> Result<Cow<'a, Index>> {

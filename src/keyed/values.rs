@@ -9,10 +9,10 @@ use std::ops::Bound;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
 
 use emberkv_api::{Cost, Result};
 use hashbrown::DefaultHashBuilder;
-use parking_lot::{Mutex, RwLock};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::cache::{Cache, miss_nanos};
@@ -21,7 +21,8 @@ use super::merge::{Layer, Merge, merge_runs};
 use super::run::ValueRun;
 use crate::budget::{Charge, Tenant};
 use crate::cold::files::Files;
-use crate::cold::{Probe, Stack};
+use crate::cold::{Merger, Probe, Stack};
+use crate::sync::{Mutex, RwLock};
 use crate::table::Merged;
 
 /// What the allocator and the reference count add to an item's bytes.
@@ -50,6 +51,8 @@ struct State {
     unwritten: usize,
     superseded: usize,
     runs: Stack<ValueRun>,
+    /// How many of the oldest runs a pass is to replace.
+    frozen: usize,
     /// Rises when runs gain or change items, so that a slow read knows that it may be stale.
     epoch: u64,
 }
@@ -61,7 +64,8 @@ pub(crate) struct Values {
     /// Held while a matrix or frame replaces the blocks of another.
     #[cfg(feature = "matrix")]
     pub series: Mutex<()>,
-    merging: Mutex<()>,
+    /// Exclusive for a shrink, and shared by an update whose value a shrink might change.
+    pub revising: RwLock<()>,
     /// Held by whoever changes the layers.
     flushing: Mutex<()>,
     pub files: Arc<Files>,
@@ -87,8 +91,13 @@ impl State {
             unwritten: 0,
             superseded: 0,
             runs,
+            frozen: 0,
             epoch,
         }
+    }
+
+    fn unfrozen(&self) -> Stack<ValueRun> {
+        self.runs[..self.runs.len() - self.frozen].iter().cloned().collect()
     }
 
     fn bytes(&self) -> usize {
@@ -100,14 +109,14 @@ impl State {
 
 impl Values {
     pub fn new(runs: Stack<ValueRun>, files: &Arc<Files>) -> Arc<Self> {
-        let (writing, merging, flushing, hasher, hits, misses) = Default::default();
+        let (writing, revising, flushing, hasher, hits, misses) = Default::default();
         let (state, charge) = (RwLock::new(State::new(runs, files, 0)), Charge::new(&files.budget));
         let values = Arc::new(Self {
             state,
             writing,
             #[cfg(feature = "matrix")]
             series: Mutex::default(),
-            merging,
+            revising,
             flushing,
             files: Arc::clone(files),
             hasher,
@@ -189,14 +198,15 @@ impl Values {
         self.charge.set(state.bytes());
     }
 
-    /// Gets back within the budget. Returns whether it had to. The caller holds no lock of `self`.
+    /// Gets back within the budget. If it had to, returns when it began. The caller holds no lock of `self`.
     #[inline]
-    pub fn make_room(&self) -> Result<bool> {
+    pub fn make_room(&self) -> Result<Option<Instant>> {
         let (budget, state) = (&self.files.budget, self.state.read());
         let (growth, unwritten) = (state.cache.growth(), state.unwritten);
         drop(state);
         let is_small = || self.charge.bytes() < LEAST_MEMORY;
         let is_short = budget.overdraft() > 0 || budget.free() <= growth && !is_small();
+        let start = (is_short || unwritten > MOST_UNWRITTEN).then(Instant::now);
         if unwritten > MOST_UNWRITTEN {
             self.flush()?;
         }
@@ -212,7 +222,7 @@ impl Values {
             }
             budget.rebalance(Some(&self.charge))?;
         }
-        Ok(is_short || unwritten > MOST_UNWRITTEN)
+        Ok(start)
     }
 
     fn evict(&self, bytes: usize) -> Result<()> {
@@ -309,34 +319,50 @@ impl Values {
         }
     }
 
-    /// Makes the table hold `runs`. The cache stays only if they have the `same_items`.
-    pub fn install(&self, runs: Stack<ValueRun>, same_items: bool) {
+    /// Makes the table hold `runs` and nothing else.
+    pub fn install(&self, runs: Stack<ValueRun>) {
         let _flushing = self.flushing.lock();
         let state = &mut *self.state.write();
-        if same_items {
-            state.runs = runs;
-        } else {
-            *state = State::new(runs, &self.files, state.epoch + 1);
-        }
+        *state = State::new(runs, &self.files, state.epoch + 1);
         self.charge.set(state.bytes());
+    }
+
+    pub fn set_frozen(&self, runs: usize) {
+        self.state.write().frozen = runs;
+    }
+
+    /// Puts `made` in the place of the frozen runs. If it has `other_items`, the cache keeps only what
+    /// is in no run yet.
+    pub fn conclude(&self, made: &Stack<ValueRun>, other_items: bool) {
+        let _flushing = self.flushing.lock();
+        let state = &mut *self.state.write();
+        state.runs.replace_oldest(std::mem::take(&mut state.frozen), made);
+        if other_items {
+            state.epoch += 1;
+            state.cache.evict(
+                usize::MAX,
+                |cached| cached.generation < state.unwritten_from,
+                |_| (),
+            );
+            self.charge.set(state.bytes());
+        }
     }
 }
 
 impl Merged for Values {
-    fn merging(&self) -> &Mutex<()> {
-        &self.merging
+    fn backlog(&self) -> f32 {
+        let runs = self.state.read().unfrozen();
+        runs.backlog(runs.waste_by_size())
     }
 
-    fn is_behind(&self) -> bool {
-        self.runs().is_behind_by_size()
-    }
-
-    fn merge(&self, carry_on: &dyn Fn() -> Result<()>) -> Result<bool> {
-        let runs = self.runs();
-        let Some(range) = runs.due_by_size() else { return Ok(false) };
-        let (inputs, keep_tombstones) = (&runs[range.clone()], range.end < runs.len());
-        let merged = merge_runs(Merge::of_runs(inputs)?, keep_tombstones, &self.files, carry_on)?;
-        self.state.write().runs.replace(inputs, merged);
+    fn merge(&self, merger: Merger, carry_on: &dyn Fn() -> Result<()>) -> Result<bool> {
+        let state = self.state.write();
+        let Some(claim) = state.unfrozen().claim_by_size(merger) else { return Ok(false) };
+        let keep_tombstones = !claim.has_oldest || state.frozen > 0;
+        drop(state);
+        let merged =
+            merge_runs(Merge::of_runs(&claim.runs)?, keep_tombstones, &self.files, carry_on)?;
+        self.state.write().runs.replace(&claim.runs, merged);
         Ok(true)
     }
 }

@@ -133,6 +133,8 @@ impl Drop for Handle {
 pub struct Cache {
     pub(super) handle: Arc<Handle>,
     pub(super) patience: Duration,
+    /// Keeps its store open, even if a request from another process opened the tiers.
+    pub(super) _store: Option<crate::Store>,
     #[cfg(feature = "matrix")]
     pub(crate) reuse: crate::Reuse,
 }
@@ -148,6 +150,7 @@ impl Cache {
         Self {
             handle: Arc::new(Handle(tiers)),
             patience: Duration::MAX,
+            _store: None,
             #[cfg(feature = "matrix")]
             reuse: Default::default(),
         }

@@ -83,7 +83,7 @@ impl Cache {
             Tiers::new(Box::new(InTable::new(table)), &shared.budget, shared.threads)
         });
         open.insert(id, Arc::downgrade(&tiers));
-        Ok(Self::of(tiers))
+        Ok(Self { _store: Some(store.clone()), ..Self::of(tiers) })
     }
 
     /// A handle that waits this long for a key that someone else is computing, and then computes it

@@ -12,7 +12,7 @@ use crate::cold::files::{create_dir_durably, sync};
 use crate::lineage::Listed;
 
 pub(crate) fn over_cache(cache: &Cache, pass: Pass<'_, Checkpoint>) -> Result<Report> {
-    let [kept, dropped] = cache.plan(pass.shrink)?;
+    let [kept, dropped] = cache.plan(pass.plan.shrink)?;
     let bytes = |entries: &[Listed]| entries.iter().map(|entry| entry.bytes).sum::<u64>();
     let mut report = Report {
         kept: kept.len() as u64,
@@ -21,14 +21,14 @@ pub(crate) fn over_cache(cache: &Cache, pass: Pass<'_, Checkpoint>) -> Result<Re
         bytes_after: bytes(&kept),
         ..Report::default()
     };
-    if let Some((_, to)) = &pass.save {
+    if let Some((_, to)) = &pass.plan.save {
         let (to, values) =
             (target(to)?, Vec::from_iter(kept.into_iter().filter(|entry| !entry.is_alias)));
         report.saved =
-            if pass.dry_run { values.len() as u64 } else { save(cache, &values, &to, &pass)? };
+            if pass.plan.dry_run { values.len() as u64 } else { save(cache, &values, &to, &pass)? };
         report.saved_to = Some(to);
     }
-    if !pass.dry_run {
+    if !pass.plan.dry_run {
         cache.drop_from_disk(&dropped)?;
     }
     Ok(report)
@@ -37,7 +37,7 @@ pub(crate) fn over_cache(cache: &Cache, pass: Pass<'_, Checkpoint>) -> Result<Re
 /// `named` with the first free number for `{n}`. It must be new or empty.
 fn target(named: &Path) -> Result<PathBuf> {
     let text = named.to_string_lossy();
-    let numbered = (1..).map(|number: u64| PathBuf::from(text.replace("{n}", &number.to_string())));
+    let numbered = (1..).map(|number: u64| super::staging::numbered(&text, number));
     let mut candidates = numbered.take(if text.contains("{n}") { usize::MAX } else { 1 });
     let is_free = |path: &PathBuf| {
         !path.exists() || fs::read_dir(path).is_ok_and(|mut files| files.next().is_none())
@@ -64,7 +64,7 @@ fn save(cache: &Cache, values: &[Listed], to: &Path, pass: &Pass<'_, Checkpoint>
             &stage.path().join(entry.key.to_string()),
             &entry.kind,
             value,
-            pass.output.format.as_deref(),
+            pass.plan.output.format.as_deref(),
         )?;
         write(&file.with_added_extension("lineage"), &log)?;
         saved += 1;

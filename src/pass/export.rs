@@ -1,19 +1,21 @@
-//! Exports and surveys: passes that change nothing, so that writers need not wait for them.
+//! Exports and surveys: passes that change nothing.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use emberkv_api::{Error, Result, RowAccessor, SaveKind, Scan, Survey};
 use serde::Serialize;
 
 use super::Watch;
-use super::driver::{Output, ticker};
 use super::manifest::Manifest;
+use super::plan::Output;
 use super::staging::{Staging, Target};
 use super::sweep::Sweep;
+use super::ticker::{in_background, ticker};
 use crate::parallel;
 use crate::store::Shared;
-use crate::table::Core;
+use crate::table::{Core, Effects};
 
 /// Where and how to write every row of a table.
 #[must_use]
@@ -82,17 +84,28 @@ pub(crate) fn run<A: RowAccessor>(
         .ok_or_else(|| Error::bad_input(format!("the {} accessor has no exports", A::NAME)))?;
     let (accessor, image) = store.snapshot::<A>(table)?;
     let origin = |file: &std::path::Path| accessor.origin(file);
-    let target = Target::new(&export.path, kind.role(), &image.meta, &store.dir, Some(&origin))?;
+    let target = Target::new(&export.path, kind.role(), &image.meta, store, Some(&origin))?;
     let staging = Staging::begin(&target)?;
-    let writer = export.output.writer(&*accessor, &kind, &staging, &image.meta, store)?;
-    let tick = ticker(store, &image, export.watch);
-    let mut sweep = Sweep::reading(&*accessor, table, image.meta.clock, &tick);
-    (sweep.save, sweep.writer) = (Some(kind.clone()), Some(&*writer));
-    let saved = parallel::map(store.threads, &image.shards, |cold| Ok(sweep.shard(cold)?.saved))?;
-    writer.finish()?;
-    let exported = saved.into_iter().sum();
-    staging.publish_alone(Manifest::new(table, &image.meta, &kind, writer.format(), exported))?;
-    Ok(Exported { exported, to: target.named.clone() })
+    in_background(|| {
+        let writer =
+            export.output.writer(&*accessor, &kind, staging.places(), &image.meta, store)?;
+        let tick = ticker(store, &image, export.watch, None);
+        let effects = Effects::none(Arc::clone(&accessor), image.meta.clock);
+        let mut sweep = Sweep::new(&effects, table, &image.meta, &tick)?;
+        (sweep.save, sweep.writer) = (Some(kind.clone()), Some(&*writer));
+        let saved =
+            parallel::map(store.threads, &image.shards, |cold| Ok(sweep.shard(cold)?.saved))?;
+        writer.finish()?;
+        let exported = saved.into_iter().sum();
+        staging.publish_alone(Manifest::new(
+            table,
+            &image.meta,
+            &kind,
+            writer.format(),
+            exported,
+        ))?;
+        Ok(Exported { exported, to: target.named.clone() })
+    })
 }
 
 pub(crate) fn survey<A: RowAccessor>(
@@ -101,7 +114,12 @@ pub(crate) fn survey<A: RowAccessor>(
     watch: Watch<'_>,
 ) -> Result<Survey> {
     let (accessor, image) = store.snapshot::<A>(table)?;
-    let tick = ticker(store, &image, watch);
-    let sweep = Sweep::reading(&*accessor, table, image.meta.clock, &tick);
-    accessor.survey(&Scan::new(image.meta.clock, &|visit| sweep.survivors(&image.shards, visit)))
+    let (effects, tick) =
+        (Effects::none(accessor, image.meta.clock), ticker(store, &image, watch, None));
+    let sweep = Sweep::new(&effects, table, &image.meta, &tick)?;
+    in_background(|| {
+        effects
+            .accessor
+            .survey(&Scan::new(image.meta.clock, &|visit| sweep.survivors(&image.shards, visit)))
+    })
 }

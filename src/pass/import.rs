@@ -101,9 +101,10 @@ pub(crate) fn run<A: RowAccessor>(
     table: &Core,
     import: Import<'_>,
 ) -> Result<Imported> {
-    let _frozen = table.freeze();
+    let _passing = import.watch.wait_for_turn(store, table)?;
     store.check_writable()?;
-    table.check()?;
+    super::rows::settle::<A>(store, table, import.watch)?;
+    let _stopped = table.stop_writers();
     import.path.metadata().at(&import.path)?;
     let accessor = table.settings.lock().accessor::<A>(&table.name)?;
     let mut meta = table.meta();
@@ -172,7 +173,8 @@ pub(crate) fn run<A: RowAccessor>(
     drop((read, before));
     store.exclusively(|| {
         meta.restamp();
-        table.settings.lock().meta = meta;
+        let now = &mut table.settings.lock().meta;
+        *now = Meta { policies: std::mem::take(&mut now.policies), ..meta };
         table.shards.iter().zip(laid).for_each(|(shard, (cold, _))| shard.reset(cold));
         Ok(())
     })?;

@@ -117,7 +117,7 @@ pub(super) fn lay_over(
         if keys.is_empty() {
             break;
         }
-        lookup.search(&before.rows, shape, |at, record| {
+        lookup.search(&before.rows, &[], shape, |at, record| {
             keys[at as usize].2 = record.kind != TOMBSTONE
         })?;
         lookup.clear();
@@ -137,7 +137,7 @@ pub(super) fn lay_over(
         }
     }
     for (stack, writer) in
-        after.stacks_mut().zip([Some(rows), changed, deleted].into_iter().flatten())
+        after.unfrozen_mut().zip([Some(rows), changed, deleted].into_iter().flatten())
     {
         stack.push(writer.finish()?.0.inspect(|run| run.file.start_sync()));
     }

@@ -17,12 +17,17 @@ use super::manifest::{Digest, Id, MANIFEST, Manifest};
 use crate::cold::files::{create_dir_durably, sync};
 use crate::parallel;
 use crate::store::{SYNC_THREADS, Shared};
-use crate::table::{Core, Image, Meta};
+use crate::table::Meta;
 
 /// Files that tools scatter, and that nobody minds losing.
 const LITTER: [&str; 3] = [".DS_Store", "_SUCCESS", "Thumbs.db"];
 
 type Origin<'a> = dyn Fn(&Path) -> Option<String> + Sync + 'a;
+
+/// The place of the save with this number.
+pub(super) fn numbered(pattern: &str, number: u64) -> PathBuf {
+    pattern.replace("{n}", &number.to_string()).into()
+}
 
 /// Where a save is to go.
 pub(super) struct Target<'a> {
@@ -41,19 +46,19 @@ impl<'a> Target<'a> {
         pattern: &Path,
         role: Role,
         meta: &Meta,
-        store: &Path,
+        store: &Shared,
         origin: Option<&'a Origin<'a>>,
     ) -> Result<Self> {
         let refuse =
             |cause| Error::bad_input(format!("cannot save to {}: {cause}", pattern.display()));
         let pattern = pattern.to_str().filter(|text| !text.is_empty());
         let pattern = pattern.ok_or_else(|| refuse("the path is empty or not UTF-8"))?;
-        let named = PathBuf::from(pattern.replace("{n}", &(meta.saves + 1).to_string()));
+        let named = numbered(pattern, meta.saves + 1);
         let full = std::path::absolute(&named).at(&named)?;
         let existing = full.ancestors().find(|dir| dir.exists()).unwrap_or(&full);
         let mut path = existing.canonicalize().at(existing)?;
         path.extend(full.components().skip(existing.components().count()));
-        if path.starts_with(store) {
+        if store.disks.locate(&path).is_some() {
             return Err(refuse("it is inside the store"));
         }
         if path.to_str().is_none() || path.file_name().is_none() {
@@ -105,22 +110,23 @@ impl<'a> Target<'a> {
                 ));
             }
         }
-        let is_saved = |file: &Path| {
-            earlier
-                .as_ref()
-                .is_some_and(|save| file == Path::new(MANIFEST) || save.files.contains_key(file))
-        };
-        for file in files_in(&self.path) {
-            let file = file?;
-            if !is_saved(&file) && !LITTER.iter().any(|name| file.ends_with(name)) {
-                return refuse(&format!(
-                    "it holds {}, which is not from a save of this table",
-                    file.display()
-                ));
-            }
+        match foreign_file(&self.path, earlier.as_ref())? {
+            Some(file) => refuse(&format!(
+                "it holds {}, which is not from a save of this table",
+                file.display()
+            )),
+            None => Ok(()),
         }
-        Ok(())
     }
+}
+
+/// A file in `dir` that is not part of `save`.
+pub(super) fn foreign_file(dir: &Path, save: Option<&Manifest>) -> Result<Option<PathBuf>> {
+    let is_known = |file: &PathBuf| {
+        LITTER.iter().any(|name| file.ends_with(name))
+            || save.is_some_and(|save| file == Path::new(MANIFEST) || save.files.contains_key(file))
+    };
+    files_in(dir).find(|file| !file.as_ref().is_ok_and(is_known)).transpose()
 }
 
 /// The files under `dir`, by their paths within it.
@@ -200,12 +206,13 @@ impl<'a> Staging<'a> {
         &self.dir
     }
 
-    pub fn named(&self) -> &Path {
-        &self.target.named
+    /// Where the files go, and where they will end up.
+    pub fn places(&self) -> [&Path; 2] {
+        [&self.dir, &self.target.named]
     }
 
     /// Lists the files in `manifest`, writes it and makes the whole directory durable.
-    fn seal(&self, mut manifest: Manifest) -> Result<()> {
+    pub fn seal(&self, mut manifest: Manifest) -> Result<Manifest> {
         let files: Vec<_> = files_in(&self.dir).collect::<Result<_>>()?;
         let digests = parallel::map(SYNC_THREADS, &files, |file| {
             let path = self.dir.join(file);
@@ -221,26 +228,17 @@ impl<'a> Staging<'a> {
         manifest.files = files.into_iter().zip(digests).collect();
         let path = self.dir.join(MANIFEST);
         fs::write(&path, manifest.text()).at(&path)?;
-        [&path, &self.dir].into_iter().chain(&folders).try_for_each(|path| sync(path))
+        [&path, &self.dir].into_iter().chain(&folders).try_for_each(|path| sync(path))?;
+        Ok(manifest)
     }
 
-    /// Commits the intent and publishes. On success the caller must install `after` and commit.
-    pub fn publish(
-        &self,
-        manifest: Manifest,
-        store: &Shared,
-        table: &Core,
-        after: &Image,
-    ) -> Result<()> {
-        let intent =
-            Intent { id: manifest.id, stage: self.dir.clone(), target: self.target.path.clone() };
-        self.seal(manifest)?;
-        *table.intent.lock() = Some((intent, after.clone()));
-        let renamed = store.commit().and_then(|()| self.rename());
-        if renamed.is_err() {
-            table.intent.lock().take();
-        }
-        renamed?;
+    pub fn intent(&self, manifest: &Manifest) -> Intent {
+        Intent { id: manifest.id, stage: self.dir.clone(), target: self.target.path.clone() }
+    }
+
+    /// Publishes a sealed save whose intent is committed. On success the table has to follow it.
+    pub fn publish(&self, store: &Shared) -> Result<()> {
+        self.rename()?;
         store.all_or_poison(|| sync(&self.parent))
     }
 
@@ -257,7 +255,7 @@ impl<'a> Staging<'a> {
                 sync(&file).and_then(|()| self.target.check())?;
                 fs::rename(&file, to).at(to)?;
             }
-            _ => self.seal(manifest).and_then(|()| self.rename())?,
+            _ => self.seal(manifest).and_then(|_| self.rename())?,
         }
         sync(&self.parent)
     }

@@ -4,13 +4,13 @@
 
 use std::sync::Arc;
 
-use emberkv_api::{Clock, Result, Role, RowAccessor, RowWriter, Rows, SaveKind, Verdict};
+use emberkv_api::{Result, Role, RowAccessor, RowWriter, Rows, SaveKind, Verdict};
 
-use super::driver::Tick;
+use super::ticker::Tick;
 use crate::cold::files::Files;
-use crate::cold::{Lookup, Merge, Record, RunWriter, Shape, Stack, TOMBSTONE};
-use crate::rows::Salt;
-use crate::table::{Cold, Core};
+use crate::cold::{Lookup, Merge, RunWriter, Shape, Stack, TOMBSTONE};
+use crate::rows::{Salt, ShardReader};
+use crate::table::{Cold, Core, Effects, Made, Meta, Reviser};
 
 /// Rows go to the accessor's writer in bundles of this size.
 const BUNDLE_BYTES: usize = 256 << 10;
@@ -18,27 +18,28 @@ const KEYS_AT_ONCE: usize = 4096;
 const RECORDS_PER_TICK: u64 = 1 << 15;
 
 pub(super) struct Sweep<'a, A: RowAccessor> {
-    pub accessor: &'a A,
-    pub salt: Salt,
-    pub shape: &'a Shape,
+    effects: &'a Effects<A>,
+    salt: Salt,
+    shape: &'a Shape,
+    /// That of an earlier pass, for a sweep that writes no runs.
+    reviser: Option<Reviser>,
+    tick: &'a Tick<'a>,
     /// `None` in a dry run.
     pub files: Option<&'a Arc<Files>>,
-    pub clock: Clock,
-    pub shrink: bool,
     pub save: Option<A::Save>,
     pub writer: Option<&'a dyn RowWriter>,
-    pub tick: &'a Tick<'a>,
 }
 
 #[derive(Default)]
 pub(super) struct Outcome {
-    pub cold: Cold,
-    pub dropped: u64,
+    pub made: Made,
+    pub kept: u64,
     pub saved: u64,
-    /// The size of `cold`, counting the runs that a dry run left unwritten.
+    /// The shard's size afterwards, counting the runs that a dry run left unwritten.
     pub bytes: u64,
     /// Whether any row was rewritten or dropped.
     pub changed: bool,
+    pub shrink_rewrote: bool,
 }
 
 /// The rows and deleted keys on their way to the writer.
@@ -87,66 +88,47 @@ impl Journal {
         self.next = self.merge.next()?.map(|record| record.hash);
         Ok(Some(hash))
     }
+
+    /// Takes the hashes up to `hash`, and says whether that was among them.
+    fn skip_to(&mut self, hash: u64) -> Result<bool> {
+        while let Some(next) = self.take_up_to(hash)? {
+            if next == hash {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
 }
 
 impl<'a, A: RowAccessor> Sweep<'a, A> {
-    /// A sweep that neither shrinks, saves nor writes runs.
-    pub fn reading(accessor: &'a A, table: &'a Core, clock: Clock, tick: &'a Tick<'a>) -> Self {
-        let (salt, shape) = (table.salt, &table.shape);
-        Self {
-            accessor,
-            salt,
-            shape,
-            files: None,
-            clock,
-            shrink: false,
-            save: None,
-            writer: None,
-            tick,
-        }
+    /// A sweep of a table with `meta` that neither saves nor writes runs.
+    pub fn new(
+        effects: &'a Effects<A>,
+        table: &'a Core,
+        meta: &Meta,
+        tick: &'a Tick<'a>,
+    ) -> Result<Self> {
+        let (salt, shape, reviser) = (table.salt, &table.shape, meta.reviser::<A>()?);
+        Ok(Self { effects, salt, shape, reviser, tick, files: None, save: None, writer: None })
     }
 
     fn role(&self) -> Option<Role> {
         self.save.as_ref().map(SaveKind::role)
     }
 
-    #[inline(always)]
-    fn judge(&self, row: &mut [f32]) -> Verdict {
-        if self.shrink { self.accessor.shrink(row, self.clock) } else { Verdict::Keep }
-    }
-
-    #[inline(always)]
-    fn unpack<'r>(&self, record: Record<'_>, buffer: &'r mut [f32]) -> &'r mut [f32] {
-        let row = &mut buffer[..self.shape.width(record.kind)];
-        self.shape.unpack(record.body, row);
-        row
-    }
-
-    /// Does to a hot row what the pass did to its record. False means that it was dropped.
-    pub fn revise(&self, row: &mut [f32]) -> bool {
-        let kept = self.judge(row) != Verdict::Drop;
-        if let Some(kind) = self.save.as_ref().filter(|kind| kept && kind.role() != Role::Changes) {
-            let saved = self.accessor.saves(kind, row, self.clock);
-            self.accessor.after_save(kind, row, saved);
-        }
-        kept
-    }
-
     /// Shows `visit` each row as the shrink, if there is one, would leave it.
     pub fn survivors(&self, shards: &[Cold], visit: &mut dyn FnMut(&[f32])) -> Result<()> {
-        let mut buffer = vec![0.0; self.shape.widest()];
         for cold in shards {
-            let mut merge = Merge::new(&cold.rows, self.shape)?;
+            let mut reader = ShardReader::new(cold, self.shape, self.reviser.clone())?;
             for read in 0u64.. {
                 if read.is_multiple_of(RECORDS_PER_TICK) {
                     (self.tick)(0)?;
                 }
-                let Some(record) = merge.next()? else { break };
-                if record.kind != TOMBSTONE {
-                    let row = self.unpack(record, &mut buffer);
-                    if self.judge(row) != Verdict::Drop {
-                        visit(row);
-                    }
+                let Some((_, row)) = reader.next()? else { break };
+                if let Some(row) = row
+                    && self.effects.judge(row) != Verdict::Drop
+                {
+                    visit(row);
                 }
             }
         }
@@ -156,27 +138,29 @@ impl<'a, A: RowAccessor> Sweep<'a, A> {
     pub fn shard(&self, before: &Cold) -> Result<Outcome> {
         let mut outbox =
             Outbox { writer: self.writer, rows: Rows::default(), deleted: Vec::new(), saved: 0 };
-        let mut outcome = Outcome { cold: before.clone(), ..Outcome::default() };
-        // A save uses up its journal and starts a new one.
         let journal = match self.role() {
-            Some(Role::Base | Role::Delta) => outcome.cold.deleted.replace(Stack::default()),
-            Some(Role::Changes) => outcome.cold.changed.replace(Stack::default()),
+            Some(Role::Base | Role::Delta) => before.deleted.as_ref(),
+            Some(Role::Changes) => before.changed.as_ref(),
             _ => None,
         };
-        match journal.map(|stack| Journal::new(&stack, self.shape)).transpose()? {
-            Some(journal) if self.role() == Some(Role::Changes) && !self.shrink => {
+        let mut outcome = Outcome::default();
+        match journal.map(|stack| Journal::new(stack, self.shape)).transpose()? {
+            Some(journal) if self.role() == Some(Role::Changes) && !self.effects.shrink => {
                 self.look_up_changes(&before.rows, journal, &mut outbox)?;
+                (outcome.made.runs.rows, outcome.kept) = (before.rows.clone(), before.len);
                 (self.tick)(before.rows.records())?;
             }
             journal => crate::simd::dispatch(
                 #[inline(always)]
-                || self.read_through(journal, &mut outbox, &mut outcome),
+                || self.read_through(before, journal, &mut outbox, &mut outcome),
             )?,
         }
         outbox.send()?;
-        outcome.saved = outbox.saved;
-        outcome.bytes += outcome.cold.stacks().map(Stack::bytes).sum::<u64>();
-        Ok(outcome)
+        let mut after = Cold { len: outcome.made.dropped, ..before.clone() };
+        after.freeze(self.role());
+        after.conclude(&outcome.made);
+        outcome.bytes += after.stacks().map(Stack::bytes).sum::<u64>();
+        Ok(Outcome { saved: outbox.saved, ..outcome })
     }
 
     /// Saves just the keys in the journal, at a cost that does not depend on the table's size.
@@ -193,11 +177,14 @@ impl<'a, A: RowAccessor> Sweep<'a, A> {
             for _ in 0..at_once {
                 journal.take_up_to(u64::MAX)?.inspect(|&hash| lookup.want(hash, 0));
             }
-            lookup.search(rows, self.shape, |_, record| {
-                match (record.kind, self.salt.key(record.hash)) {
-                    (TOMBSTONE, key) => outbox.deleted.push(key),
-                    (_, key) => outbox.rows.push(key, self.unpack(record, &mut buffer)),
+            lookup.search(rows, &[], self.shape, |_, record| {
+                let (key, row) =
+                    (self.salt.key(record.hash), &mut buffer[..self.shape.width(record.kind)]);
+                if record.kind == TOMBSTONE {
+                    return outbox.deleted.push(key);
                 }
+                self.shape.unpack(record.body, row);
+                outbox.rows.push(key, row);
             })?;
             outbox.deleted.extend(lookup.not_found().map(|(hash, _)| self.salt.key(hash)));
             outbox.send_if_full()?;
@@ -209,33 +196,36 @@ impl<'a, A: RowAccessor> Sweep<'a, A> {
     #[inline(always)]
     fn read_through(
         &self,
+        before: &Cold,
         mut journal: Option<Journal>,
         outbox: &mut Outbox<'_>,
         outcome: &mut Outcome,
     ) -> Result<()> {
-        let (role, cold) = (self.role(), &mut outcome.cold);
-        let (changes, deltas) =
-            (role == Some(Role::Changes), matches!(role, Some(Role::Base | Role::Delta)));
+        let is_chained = |role| matches!(role, Some(Role::Base | Role::Delta));
+        let (role, Effects { accessor, clock, shrink, save: marks }) = (self.role(), self.effects);
+        let (changes, deltas) = (role == Some(Role::Changes), is_chained(role));
         // A save that changes few rows puts them in a young run, and leaves the old runs be.
-        let rewrite_all = self.shrink || matches!(role, None | Some(Role::Base));
+        let rewrite_all = *shrink || matches!(role, None | Some(Role::Base));
         let new_run = || RunWriter::new(self.files, self.shape);
         let mut rows = new_run();
-        let mut changed = (cold.changed.is_some() && !changes).then(new_run);
-        let mut deleted = (cold.deleted.is_some() && !deltas).then(new_run);
+        let mut changed = (before.changed.is_some() && !changes).then(new_run);
+        let mut deleted = (before.deleted.is_some() && !deltas).then(new_run);
+        // Rows that are marked as saved when nothing is saved are owed to the next delta.
+        let mut owed =
+            (role.is_none() && is_chained(marks.as_ref().map(SaveKind::role))).then(new_run);
+        let debts = before.owed.as_ref().filter(|_| role == Some(Role::Delta));
+        let mut debts = debts.map(|stack| Journal::new(stack, self.shape)).transpose()?;
 
-        let mut merge = Merge::new(&cold.rows, self.shape)?;
-        let (mut buffer, mut reported) = (vec![0.0; self.shape.widest()], 0);
+        let (mut reader, mut reported) =
+            (ShardReader::new(before, self.shape, self.reviser.clone())?, 0);
         loop {
-            if merge.read - reported >= RECORDS_PER_TICK {
-                (self.tick)(merge.read - std::mem::replace(&mut reported, merge.read))?;
+            if reader.read() - reported >= RECORDS_PER_TICK {
+                (self.tick)(reader.read() - std::mem::replace(&mut reported, reader.read()))?;
             }
-            let Some(record) = merge.next()? else { break };
-            if record.kind == TOMBSTONE {
-                continue;
-            }
-            let row = self.unpack(record, &mut buffer);
-            let mut verdict = self.judge(row);
-            let mut journaled = false;
+            let Some((record, row)) = reader.next()? else { break };
+            let Some(row) = row else { continue };
+            let (mut verdict, mut journaled) = (self.effects.judge(row), false);
+            outcome.shrink_rewrote |= verdict == Verdict::Rewrite;
             if let Some(journal) = &mut journal {
                 // A key in the journal that has no row has been deleted.
                 while let Some(hash) = journal.take_up_to(record.hash)? {
@@ -249,25 +239,34 @@ impl<'a, A: RowAccessor> Sweep<'a, A> {
                     outbox.deleted.push(self.salt.key(record.hash));
                 }
             }
-            if let Some(kind) = self.save.as_ref().filter(|_| verdict != Verdict::Drop) {
+            if let Some(kind) =
+                self.save.as_ref().or(marks.as_ref()).filter(|_| verdict != Verdict::Drop)
+            {
                 let saved = match changes {
                     true => journaled || journal.is_none() || verdict == Verdict::Rewrite,
-                    false => self.accessor.saves(kind, row, self.clock),
+                    false => accessor.saves(kind, row, *clock),
                 };
-                if saved {
+                let is_owed =
+                    debts.as_mut().map_or(Ok(false), |debts| debts.skip_to(record.hash))?;
+                if role.is_some() && (saved || is_owed) {
                     outbox.rows.push(self.salt.key(record.hash), row);
                 }
-                if !changes && self.accessor.after_save(kind, row, saved) {
+                if marks.is_some() && accessor.after_save(kind, row, saved) {
                     verdict = Verdict::Rewrite;
+                    owed.as_mut()
+                        .filter(|_| saved)
+                        .map(|run| run.tombstone(record.hash))
+                        .transpose()?;
                 }
             }
             outbox.send_if_full()?;
+            outcome.kept += u64::from(verdict != Verdict::Drop);
             match verdict {
                 Verdict::Keep if rewrite_all => rows.copy(record)?,
                 Verdict::Keep => {}
                 Verdict::Rewrite => rows.row(record.hash, record.kind, row)?,
                 Verdict::Drop => {
-                    outcome.dropped += 1;
+                    outcome.made.dropped += 1;
                     deleted.as_mut().map(|run| run.tombstone(record.hash)).transpose()?;
                 }
             }
@@ -283,21 +282,23 @@ impl<'a, A: RowAccessor> Sweep<'a, A> {
             outbox.send_if_full()?;
         }
 
-        cold.len -= outcome.dropped;
-        if rewrite_all {
-            cold.rows = Stack::default();
-        }
-        let outputs = [
-            Some((&mut cold.rows, rows)),
-            cold.changed.as_mut().zip(changed),
-            cold.deleted.as_mut().zip(deleted),
-        ];
-        for (stack, writer) in outputs.into_iter().flatten() {
+        let mut finish = |writer: RunWriter<'_>| {
             let (run, bytes) = writer.finish()?;
             outcome.bytes += if run.is_none() { bytes } else { 0 };
-            run.iter().for_each(|run| run.file.start_sync());
-            stack.push(run);
+            Ok::<Stack, crate::Error>(
+                run.into_iter().inspect(|run| run.file.start_sync()).collect(),
+            )
+        };
+        let runs = &mut outcome.made.runs;
+        runs.rows = finish(rows)?;
+        for (stack, writer) in
+            [(&mut runs.changed, changed), (&mut runs.deleted, deleted), (&mut runs.owed, owed)]
+        {
+            *stack = writer.map(&mut finish).transpose()?;
         }
-        (self.tick)(merge.read - reported)
+        if !rewrite_all {
+            runs.rows.include(&before.all_rows());
+        }
+        (self.tick)(reader.read() - reported)
     }
 }

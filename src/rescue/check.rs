@@ -4,10 +4,11 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use emberkv_api::{AtPath, Error, Result};
+use emberkv_api::{Error, Result};
 use serde::Serialize;
 
 use crate::StoreOptions;
+use crate::cold::disks::Disks;
 use crate::cold::files::Files;
 use crate::cold::ledger::{self, Commit};
 use crate::cold::{Merge, RUNS, Run, RunRecord, Shape};
@@ -45,20 +46,13 @@ pub struct Checked {
 
 /// A store that is locked for a check or a repair, and what is known of it.
 pub(super) struct Inspection {
-    pub dir: PathBuf,
+    pub disks: Disks,
     /// Nothing if neither copy of it can be read.
     pub catalog: Option<Catalog>,
     /// Whether that is the marker's, or is confirmed by it.
     pub is_confirmed: bool,
     pub checked: Checked,
     _lock: Option<directory::Lock>,
-}
-
-/// Files that nothing will create or delete.
-pub(super) fn read_only_files(dir: &Path, options: &StoreOptions) -> Result<Arc<Files>> {
-    let files = Files::new(dir.to_owned(), 0, options.budget()?.0);
-    files.release();
-    Ok(files)
 }
 
 /// The catalog with each interrupted save decided as an open would.
@@ -117,8 +111,10 @@ impl Checked {
             Ok(())
         };
         for (shard, cold) in image.shards.iter().enumerate() {
-            let kinds = ["rows", "the keys for the next save", "the keys for the next save"];
-            for (runs, kind) in cold.stacks().zip(kinds) {
+            let journals = cold.unfrozen().skip(1).map(|runs| (runs, "the keys for the next save"));
+            for (runs, kind) in
+                cold.frozen.iter().chain([&cold.rows]).map(|runs| (runs, "rows")).chain(journals)
+            {
                 for &run in runs.iter().filter(|run| seen.insert(run.id)) {
                     self.count(run.bytes);
                     self.sound(read_rows(run), owner, || {
@@ -164,28 +160,34 @@ impl Checked {
 impl Inspection {
     pub fn of(path: &Path, options: &StoreOptions) -> Result<Self> {
         directory::check_is_store(path)?;
-        let (dir, lock, mut checked) =
-            (path.canonicalize().at(path)?, directory::lock_untouched(path)?, Checked::default());
+        let (lock, mut checked) = (directory::lock_untouched(path)?, Checked::default());
+        let (disks, budget) = (options.disks(path)?, options.budget()?.0);
+        let dir = disks.roots[0].clone();
+        for missing in &disks.missing {
+            let gone = Err::<(), _>(Error::corrupt(missing, "it is missing"));
+            checked.sound(gone, (None, None), || "a share of the store's files".to_owned())?;
+        }
         let commit = checked.commit(&dir)?;
         let is_confirmed = commit.as_ref().is_some_and(|(_, is_confirmed)| *is_confirmed);
         let catalog =
             commit.map(|(commit, _)| settled(Catalog::parse(&commit, &dir)?)).transpose()?;
-        let files = read_only_files(&dir.join(RUNS), options)?;
+        let files = Files::read_only(disks.each(RUNS), Arc::clone(&budget));
         for (name, table) in catalog.iter().flat_map(|catalog| &catalog.tables) {
             checked.table(&table.image, &files, (None, Some(name)))?;
         }
         for tag in tags::list(&dir)? {
-            let tables = checked.sound(tags::read(&dir, &tag), (Some(&tag), None), || {
-                "the tag's list of tables".to_owned()
-            })?;
-            for (folder, tables) in tables.iter() {
-                let files = read_only_files(folder, options)?;
+            let tables = checked.sound(
+                tags::open(&disks, &tag, Arc::clone(&budget)),
+                (Some(&tag), None),
+                || "the tag's list of tables".to_owned(),
+            )?;
+            for (files, tables) in tables.iter() {
                 tables.iter().try_for_each(|(name, image)| {
-                    checked.table(image, &files, (Some(&tag), Some(name)))
+                    checked.table(image, files, (Some(&tag), Some(name)))
                 })?;
             }
         }
-        Ok(Self { dir, catalog, is_confirmed, checked, _lock: lock })
+        Ok(Self { disks, catalog, is_confirmed, checked, _lock: lock })
     }
 }
 

@@ -6,7 +6,7 @@ use emberkv_api::{AtPath, Error, Result};
 use serde::Serialize;
 
 use super::assembly::Assembly;
-use super::check::{Damage, Inspection, read_only_files};
+use super::check::{Damage, Inspection};
 use super::salvage::Salvage;
 use crate::StoreOptions;
 use crate::cold::RUNS;
@@ -62,17 +62,24 @@ impl StoreOptions {
     /// A key whose last write may have been in a damaged part is left out, and never gets an older value.
     pub fn repair(&self, path: impl AsRef<Path>, to: impl AsRef<Path>) -> Result<Repaired> {
         let mut inspection = Inspection::of(path.as_ref(), self)?;
-        let (dir, damage) = (&inspection.dir, &inspection.checked.damage);
+        let (disks, damage, budget) =
+            (&inspection.disks, &inspection.checked.damage, self.budget()?.0);
+        let dir = &disks.roots[0];
         let hopeless = || {
             Error::corrupt(dir, "both copies of its list of tables are lost; a tag may still open")
         };
         let mut catalog = inspection.catalog.take().ok_or_else(hopeless)?;
         if !inspection.is_confirmed {
-            refuse_later_files(&dir.join(RUNS), catalog.next_run)?;
+            disks
+                .each(RUNS)
+                .iter()
+                .try_for_each(|runs| refuse_later_files(runs, catalog.next_run))?;
         }
-        let (assembly, old) =
-            (Assembly::begin(dir, to.as_ref(), false)?, read_only_files(&dir.join(RUNS), self)?);
-        let new = Files::new(assembly.runs()?, catalog.next_run, self.budget()?.0);
+        let (assembly, old) = (
+            Assembly::begin(disks, to.as_ref(), false)?,
+            Files::read_only(disks.each(RUNS), budget.clone()),
+        );
+        let new = Files::new(vec![assembly.runs()?], catalog.next_run, budget.clone());
         let mut report = Repaired {
             damage: damage.clone(),
             is_confirmed: inspection.is_confirmed,
@@ -99,7 +106,9 @@ impl StoreOptions {
         for tag in tags::list(dir)? {
             match damage.iter().any(|damage| damage.tag.as_ref() == Some(&tag)) {
                 true => report.lost_tags.push(tag),
-                false => tags::files(dir, &tag)?.iter().try_for_each(|file| assembly.take(file))?,
+                false => tags::files(disks, &tag, budget.clone())?
+                    .iter()
+                    .try_for_each(|file| assembly.take(file))?,
             }
         }
         catalog.next_run = new.next_id();

@@ -14,6 +14,7 @@ use super::repair::Loss;
 use crate::cold::files::Files;
 use crate::cold::{self, Run, RunRecord, RunWriter, Shape, Stack};
 use crate::keyed::{self, ValueRun, ValueWriter};
+use crate::rows::ShardReader;
 use crate::table::{Cold, Image, ImageRecord};
 
 pub(super) struct Salvage<'a> {
@@ -31,29 +32,52 @@ impl Salvage<'_> {
     pub fn table(mut self, damaged: &ImageRecord) -> Result<ImageRecord> {
         let (mut meta, shape) =
             (damaged.meta.clone(), Shape::new(&damaged.meta.widths, damaged.meta.typical_head));
-        let shards: Vec<_> = damaged
-            .shards
-            .iter()
-            .map(|cold| self.rows(&cold.rows, &shape))
-            .collect::<Result<_>>()?;
+        let shards: Vec<_> =
+            damaged.shards.iter().map(|cold| self.shard(cold, &shape)).collect::<Result<_>>()?;
         self.loss.kept = shards.iter().map(|cold| cold.len).sum();
         let before: u64 = damaged.shards.iter().map(|cold| cold.len).sum();
         self.loss.lost_rows = (!shards.is_empty()).then(|| before - self.loss.kept);
         // To those who follow its saves, it is another table.
+        let was_followed = meta.last_delta.is_some()
+            || meta.revision.as_ref().is_some_and(|revision| revision.save.is_some());
         (meta.id, meta.last_delta, meta.last_changes, meta.needs_base) =
-            (crate::process::random_id(), None, None, meta.last_delta.is_some());
+            (crate::process::random_id(), None, None, was_followed);
         meta.restamp();
         let image = Image { meta, shards, values: self.values(&damaged.values)? };
         image.files().for_each(|(_, file)| file.set_listed(true));
         Ok(image.record())
     }
 
-    fn rows(&self, runs: &[RunRecord], shape: &Shape) -> Result<Cold> {
-        let (mut doubtful, mut saved) = (Vec::<RangeInclusive<u64>>::new(), Vec::new());
+    /// Frozen runs stay apart, since their rows have yet to be revised.
+    fn shard(&self, cold: &Cold<Vec<RunRecord>>, shape: &Shape) -> Result<Cold> {
+        let mut doubtful = Vec::new();
+        let rows = self.rows(&cold.rows, &mut doubtful, cold.frozen.is_some(), shape)?;
+        let frozen = cold
+            .frozen
+            .as_ref()
+            .map(|runs| self.rows(runs, &mut doubtful, false, shape))
+            .transpose()?;
+        let mut saved = Cold { rows, frozen, ..Cold::default() };
+        let mut reader = ShardReader::new(&saved, shape, None)?;
+        while let Some((_, row)) = reader.next()? {
+            saved.len += u64::from(row.is_some());
+        }
+        Ok(saved)
+    }
+
+    fn rows(
+        &self,
+        runs: &[RunRecord],
+        doubtful: &mut Vec<RangeInclusive<u64>>,
+        keep_tombstones: bool,
+        shape: &Shape,
+    ) -> Result<Stack> {
+        let mut saved = Vec::new();
         for &record in runs {
             let Some(run) =
                 if_whole(self.old.open(record.id).and_then(|file| Run::open(file, record)))?
             else {
+                doubtful.push(0..=u64::MAX);
                 break;
             };
             let (mut writer, newer) = (RunWriter::new(Some(self.new), shape), doubtful.len());
@@ -75,9 +99,9 @@ impl Salvage<'_> {
             }
             saved.extend(writer.finish()?.0);
         }
-        let rows: Stack =
-            cold::merge_runs(&saved, false, self.new, shape, &|| Ok(()))?.into_iter().collect();
-        Ok(Cold { len: rows.records(), rows, changed: None, deleted: None })
+        Ok(cold::merge_runs(&saved, keep_tombstones, self.new, shape, &|| Ok(()))?
+            .into_iter()
+            .collect())
     }
 
     fn values(&mut self, runs: &[RunRecord]) -> Result<Stack<ValueRun>> {
@@ -92,7 +116,7 @@ impl Salvage<'_> {
             while let Some(mut from) = next.take() {
                 for item in Arc::clone(&run).items_near(Bound::Included(&from.clone())) {
                     let Some(item) = if_whole(item)? else {
-                        next = run.floor_after(&from).map(<[u8]>::to_vec);
+                        next = run.floor_after(&from);
                         doubtful.push((from, next.clone()));
                         break;
                     };

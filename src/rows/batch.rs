@@ -13,7 +13,7 @@ use crate::budget::Tenant;
 use crate::hot::Place;
 use crate::simd::dispatch;
 use crate::store::Shared;
-use crate::table::Core;
+use crate::table::{Core, Reviser};
 
 /// A larger batch is split by shard in parts of this many keys, which bounds the buffers.
 const KEYS_AT_ONCE: usize = 1 << 16;
@@ -43,6 +43,7 @@ pub(super) fn run<O: Operation>(
     keys: &[u64],
     mut items: impl Iterator<Item = O::Item>,
     operation: &O,
+    reviser: Option<&Reviser>,
 ) -> Result<bool> {
     let evicted = OnceLock::new();
     // The rows of one piece must fit in a small part of a shard's memory.
@@ -61,7 +62,7 @@ pub(super) fn run<O: Operation>(
         let jobs = shards.zip(&mut by_shard).filter(|(_, keys)| !keys.is_empty());
         store.helpers.run(keys.len() / KEYS_PER_HELPER, jobs, |(shard, keys)| {
             for keys in keys.chunks_mut(piece) {
-                if run_piece(shard, keys, operation)? {
+                if run_piece(shard, keys, operation, reviser)? {
                     let _ = evicted.set(());
                     store.budget.rebalance(Some(shard.charge()))?;
                 } else if store.budget.overdraft() > 0 {
@@ -72,12 +73,8 @@ pub(super) fn run<O: Operation>(
             Ok(())
         })?;
         if evicted.get().is_some() && keys.len() == KEYS_AT_ONCE {
-            // A very large batch must not pile up runs, and cannot wait for a lock inside the gate.
-            store.wake_merger();
-            for part in table.parts().filter(|part| part.is_behind()) {
-                let turn = part.merging().try_lock();
-                while turn.is_some() && part.is_behind() && part.merge(&|| Ok(()))? {}
-            }
+            // A very large batch must not pile up runs.
+            store.catch_up(table, 1.0)?;
         }
     }
     Ok(evicted.get().is_some())
@@ -87,13 +84,14 @@ fn run_piece<O: Operation>(
     shard: &Shard,
     keys: &mut [(u64, O::Item)],
     operation: &O,
+    reviser: Option<&Reviser>,
 ) -> Result<bool> {
     SCRATCH.with(|cell| {
         let (mut scratch, state) = (cell.take(), &mut *shard.state.lock());
         let evicted = dispatch(
             #[inline(always)]
             || {
-                let evicted = shard.resolve(state, keys, &mut scratch)?;
+                let evicted = shard.resolve(state, keys, reviser, &mut scratch)?;
                 let places = &scratch.places[..keys.len()];
                 for ahead in 0..keys.len() + LOOKAHEAD {
                     if let Some(&place) = places.get(ahead) {

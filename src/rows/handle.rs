@@ -3,6 +3,7 @@
 use std::marker::PhantomData;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
+use std::time::Instant;
 
 use emberkv_api::{Clock, Error, Options, Result, Role, RowAccessor, Step, Survey};
 
@@ -10,11 +11,10 @@ use super::batch::{self, Operation};
 use super::checks::{check_length, check_values, encode_rows};
 use super::operations::{Decoding, Deleting, Pulling, Pushing, Setting, Warming};
 use super::scan::RowScan;
-use crate::pass::Watch;
+use crate::pass::{Erased, Watch};
 use crate::store::{Shared, Store};
-use crate::table::Core;
-use crate::table::Meta;
-use crate::{Export, Exported, Import, Imported, Pass, Report};
+use crate::table::{Core, Meta, Underway};
+use crate::{Export, Exported, Import, Imported, Pass, PassPolicy, Report};
 
 /// A table of fixed-width rows under `u64` keys. Any number of threads may use it at once.
 ///
@@ -57,6 +57,7 @@ impl<A: RowAccessor> RowTable<A> {
         }
         let handle = Self { store: store.clone(), table, accessor: PhantomData };
         handle.table.meta().check_widths(&handle.table.name, &*handle.accessor()?)?;
+        handle.table.opened_as.get_or_init(Erased::of_rows::<A>);
         Ok(handle)
     }
 
@@ -193,24 +194,27 @@ impl<A: RowAccessor> RowTable<A> {
         if writes && store.read_only {
             return store.check_writable();
         }
-        let writers = writes.then(|| table.writers.read());
-        let gate = store.gate.read();
+        let (start, _writers) = (Instant::now(), writes.then(|| table.writers.read()));
+        let (gate, mut settings) = loop {
+            let (gate, settings) = (store.enter(), table.settings.lock());
+            if !(writes && settings.underway.as_ref().is_some_and(Underway::is_armed)) {
+                break (gate, settings);
+            }
+            drop((settings, gate));
+            store.exclusively(|| store.engage(table))?;
+        };
         store.check_open()?;
         table.check()?;
-        let mut settings = table.settings.lock();
-        let operation = prepare(&mut settings.meta)?;
+        let (reviser, operation) = (settings.reviser::<A>()?, prepare(&mut settings.meta)?);
         if writes {
             settings.meta.restamp();
         }
         drop(settings);
-        let work = || batch::run(store, table, keys, items, &operation);
+        let work = || batch::run(store, table, keys, items, &operation, reviser.as_ref());
         let evicted = if writes { store.all_or_poison(work) } else { work() }?;
         drop(gate);
-        if evicted {
-            store.wake_merger();
-            if writers.is_some() {
-                store.catch_up(table);
-            }
+        if evicted && !store.read_only {
+            store.pace(table, start);
         }
         Ok(())
     }
@@ -218,13 +222,19 @@ impl<A: RowAccessor> RowTable<A> {
     /// Every key and whole row as of this call, in no particular order.
     pub fn scan(&self) -> Result<RowScan<A>> {
         let (accessor, image) = self.shared().snapshot(&self.table)?;
-        Ok(RowScan::new(accessor, image, &self.table))
+        RowScan::new(accessor, image, &self.table)
     }
 
-    /// Runs a pass and commits it. Writers to this table wait meanwhile.
+    /// Runs a pass and commits it. Batches go on meanwhile, and count as coming after it.
     pub fn compact(&self, pass: Pass<'_, A::Save>) -> Result<Report> {
         self.check()?;
         crate::pass::over_rows::<A>(self.shared(), &self.table, pass)
+    }
+
+    /// Stores a pass for the store's owner to run in the background, in place of any of that name.
+    pub fn set_policy(&self, name: &str, policy: PassPolicy<A::Save>) -> Result<()> {
+        self.check()?;
+        self.shared().set_policy(&self.table, name, Some(policy.named()))
     }
 
     /// Loads rows from files, and commits. Writers to this table wait meanwhile.
@@ -248,7 +258,7 @@ impl<A: RowAccessor> RowTable<A> {
         crate::pass::survey::<A>(
             self.shared(),
             &self.table,
-            Watch { progress: None, cancel: Some(cancel) },
+            Watch { cancel: Some(cancel), ..Watch::default() },
         )
     }
 
@@ -270,9 +280,13 @@ impl<A: RowAccessor> RowTable<A> {
         self.shared().tags_holding(&[(&self.table.name, stamp)])
     }
 
-    /// The number of rows.
+    /// The number of rows. Those that a shrink drops are counted until its pass ends.
     pub fn len(&self) -> u64 {
-        self.unless_forked(|| self.table.rows())
+        self.unless_forked(|| {
+            // If this fails, so will the next call that can say why.
+            let _ = self.table.recount(self.shared());
+            self.table.rows()
+        })
     }
 
     /// Whether there are no rows.
@@ -318,9 +332,7 @@ impl<A: RowAccessor> RowTable<A> {
             meta.check_widths(&self.table.name, &accessor)?;
             let options = accessor.options();
             let differs = |name: &&str| options.get(name) != meta.options.get(name);
-            if meta.last_changes.is_some()
-                && accessor.options_in_files(Role::Changes).iter().any(differs)
-            {
+            if accessor.options_in_files(Role::Changes).iter().any(differs) {
                 // Every row now reads differently.
                 self.table
                     .shards

@@ -5,11 +5,13 @@ mod checks;
 mod handle;
 mod hash;
 mod operations;
+mod reader;
 mod repeats;
 mod scan;
 mod shard;
 
 pub use handle::{PushOptions, RowTable};
 pub(crate) use hash::{SHARDS, Salt, shard_of, sort_by_hash};
+pub(crate) use reader::ShardReader;
 pub use scan::RowScan;
 pub(crate) use shard::Shard;

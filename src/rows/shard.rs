@@ -1,21 +1,20 @@
 //! A sixteenth of a row table: a hot tier over a stack of runs, behind one lock.
 //!
 //! Shards share nothing but the budget. A row that is not dirty in the hot tier equals its newest
-//! record in the runs.
+//! record in the runs, as revised if that is a frozen one.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use emberkv_api::Result;
-use parking_lot::Mutex;
 
 use super::hash::sort_by_hash;
 use crate::budget::{Charge, Tenant};
 use crate::cold::files::Files;
-use crate::cold::{Lookup, Run, RunWriter, Shape, Stack, TOMBSTONE, merge_runs};
+use crate::cold::{Lookup, Merger, Run, RunWriter, Shape, Stack, TOMBSTONE, merge_runs};
 use crate::hot::{Entry, Handle, Hot, Place};
 use crate::simd::dispatch;
-use crate::table::{Cold, Merged};
+use crate::sync::Mutex;
+use crate::table::{Cold, Merged, Reviser};
 
 /// How many keys ahead a bucket is prefetched.
 const LOOKAHEAD: usize = 40;
@@ -24,7 +23,6 @@ const MOST_WAITING_DELETES: usize = 8192;
 
 pub(crate) struct Shard {
     pub state: Mutex<State>,
-    merging: Mutex<()>,
     pub shape: Shape,
     pub files: Arc<Files>,
     charge: Charge,
@@ -58,7 +56,6 @@ impl Shard {
         let state = State { hot, cold, dirty: false, deleted: Vec::new(), hits: 0, misses: 0 };
         let shard = Arc::new(Self {
             state: Mutex::new(state),
-            merging: Mutex::new(()),
             shape: shape.clone(),
             files: Arc::clone(files),
             charge: Charge::new(&files.budget),
@@ -73,6 +70,7 @@ impl Shard {
         &self,
         state: &mut State,
         keys: &[(u64, T)],
+        reviser: Option<&Reviser>,
         scratch: &mut Scratch,
     ) -> Result<bool> {
         let mut evicted = false;
@@ -92,13 +90,18 @@ impl Shard {
         }
         state.hits += (keys.len() - scratch.missed.len()) as u64;
         if !scratch.missed.is_empty() {
-            self.fetch(state, scratch)?;
+            self.fetch(state, reviser, scratch)?;
         }
         Ok(evicted)
     }
 
     /// Reads the missed keys from the runs. One that has no row is remembered as absent.
-    fn fetch(&self, state: &mut State, scratch: &mut Scratch) -> Result<()> {
+    fn fetch(
+        &self,
+        state: &mut State,
+        reviser: Option<&Reviser>,
+        scratch: &mut Scratch,
+    ) -> Result<()> {
         let Scratch { places, missed, spare, lookup } = scratch;
         let State { hot, cold, .. } = state;
         sort_by_hash(missed, spare, |&(hash, _)| hash);
@@ -110,20 +113,29 @@ impl Shard {
                 for repeats in missed.chunk_by(|a, b| a.0 == b.0) {
                     lookup.want(repeats[0].0, repeats[0].1);
                 }
-                lookup.search(
-                    &cold.rows,
-                    &self.shape,
-                    #[inline(always)]
-                    |at, record| {
-                        let mut handle = Handle::ABSENT;
-                        if record.kind != TOMBSTONE {
-                            handle = hot.take(record.kind);
-                            self.shape.unpack(record.body, hot.row_mut(handle));
-                        }
-                        let entry = Entry { hash: record.hash, handle, hits: 1 };
-                        places[at as usize] = hot.index.insert(entry);
-                    },
-                )?;
+                let frozen = cold.frozen_runs();
+                for (runs, under, reviser) in
+                    [(&cold.rows[..], frozen, None), (frozen, &[], reviser)]
+                {
+                    lookup.search(
+                        runs,
+                        under,
+                        &self.shape,
+                        #[inline(always)]
+                        |at, record| {
+                            let mut handle = Handle::ABSENT;
+                            if record.kind != TOMBSTONE {
+                                handle = hot.take(record.kind);
+                                self.shape.unpack(record.body, hot.row_mut(handle));
+                                if reviser.is_some_and(|keep| !keep(hot.row_mut(handle))) {
+                                    hot.release(std::mem::replace(&mut handle, Handle::ABSENT));
+                                }
+                            }
+                            let entry = Entry { hash: record.hash, handle, hits: 1 };
+                            places[at as usize] = hot.index.insert(entry);
+                        },
+                    )?;
+                }
                 for (hash, at) in lookup.not_found() {
                     let entry = Entry { hash, handle: Handle::ABSENT, hits: 1 };
                     places[at as usize] = hot.index.insert(entry);
@@ -175,7 +187,7 @@ impl Shard {
                 state.hot.prefetch_row(later.handle);
             }
             match handle.kind() {
-                TOMBSTONE if state.cold.rows.is_empty() => {}
+                TOMBSTONE if state.cold.rows.is_empty() && state.cold.frozen.is_none() => {}
                 TOMBSTONE => rows.tombstone(hash)?,
                 kind => rows.row(hash, kind, state.hot.row(handle))?,
             }
@@ -230,29 +242,30 @@ impl Shard {
 }
 
 impl Merged for Shard {
-    fn merging(&self) -> &Mutex<()> {
-        &self.merging
+    fn backlog(&self) -> f32 {
+        let state = self.state.lock();
+        state.cold.with_waste().map(|(stack, waste)| stack.backlog(waste)).fold(0.0, f32::max)
     }
 
-    fn is_behind(&self) -> bool {
-        self.state.lock().cold.with_live().any(|(stack, live)| stack.is_behind(live))
-    }
-
-    fn merge(&self, carry_on: &dyn Fn() -> Result<()>) -> Result<bool> {
-        let cold = self.state.lock().cold.clone();
-        let Some((which, range)) = cold.merge_due() else { return Ok(false) };
-        let stack = cold.stacks().nth(which).expect("the stack that is due");
+    fn merge(&self, merger: Merger, carry_on: &dyn Fn() -> Result<()>) -> Result<bool> {
+        let state = self.state.lock();
+        let claim = |(which, (stack, waste)): (usize, (&Stack, f32))| {
+            Some((which, stack.claim(waste, merger)?))
+        };
+        let Some((which, claim)) = state.cold.with_waste().enumerate().find_map(claim) else {
+            return Ok(false);
+        };
         // A journal needs every key. Among rows, one is needed while an older run exists.
-        let keep_tombstones = which > 0 || range.end < stack.len();
-        let inputs = stack[range].to_vec();
-        drop(cold);
-        let merged = merge_runs(&inputs, keep_tombstones, &self.files, &self.shape, carry_on)?;
+        let keep_tombstones = which > 0 || !claim.has_oldest || state.cold.frozen.is_some();
+        drop(state);
+        let merged = merge_runs(&claim.runs, keep_tombstones, &self.files, &self.shape, carry_on)?;
         // A merge that found nothing to drop is of new rows, which are there to stay.
-        let is_all_new =
-            |run: &&Arc<Run>| run.records == inputs.iter().map(|input| input.records).sum::<u64>();
+        let is_all_new = |run: &&Arc<Run>| {
+            run.records == claim.runs.iter().map(|input| input.records).sum::<u64>()
+        };
         merged.iter().filter(is_all_new).for_each(|run| run.file.start_sync());
         let mut state = self.state.lock();
-        state.cold.stacks_mut().nth(which).expect("the same stack").replace(&inputs, merged);
+        state.cold.unfrozen_mut().nth(which).expect("the same stack").replace(&claim.runs, merged);
         // Deleting the inputs takes time, and nobody should wait for it.
         drop(state);
         Ok(true)
@@ -260,15 +273,9 @@ impl Merged for Shard {
 }
 
 impl Cold {
-    /// Each stack, with the rows that are live in it if that is known.
-    fn with_live(&self) -> impl Iterator<Item = (&Stack, Option<u64>)> {
-        self.stacks().enumerate().map(|(which, stack)| (stack, (which == 0).then_some(self.len)))
-    }
-
-    pub fn merge_due(&self) -> Option<(usize, Range<usize>)> {
-        self.with_live()
-            .enumerate()
-            .find_map(|(which, (stack, live))| Some((which, stack.due(live)?)))
+    /// Each stack that may be merged, with its waste if that is known.
+    fn with_waste(&self) -> impl Iterator<Item = (&Stack, f32)> {
+        self.unfrozen().zip([self.rows.waste(self.len), 0.0, 0.0, 0.0])
     }
 }
 

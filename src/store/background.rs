@@ -1,16 +1,20 @@
-//! The two threads that look after a store: one merges runs, and one commits now and then.
+//! The threads that look after a store: they merge runs, commit, run policies and answer requests.
 
 use std::sync::Arc;
-use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use parking_lot::{Condvar, Mutex};
-
-use super::Shared;
-use crate::table::Core;
+use super::{Shared, mailbox};
+use crate::cold::Merger;
+use crate::cold::placement::{URGENCY, Urgency};
+use crate::sync::plain::{Condvar, Mutex};
+use crate::sync::thread::{Builder, JoinHandle};
 
 /// After a merge has failed, as on a full disk, the next try waits this long.
 const RETRY_AFTER: Duration = Duration::from_secs(5);
+/// How often the runs that a failed pass left frozen are looked for. Whoever cancelled it gets some rest.
+const SETTLE_EVERY: Duration = Duration::from_secs(600);
+/// A table's accessor may become known, and the clock may be set, without a signal.
+const LOOK_FOR_POLICIES: Duration = Duration::from_secs(1);
 
 /// A flag that one thread sleeps on.
 #[derive(Default)]
@@ -21,33 +25,57 @@ pub(super) struct Signal {
 
 impl Signal {
     pub fn raise(&self) {
-        *self.raised.lock() = true;
+        *self.raised.lock().expect("no holder panics") = true;
         self.changed.notify_one();
     }
 
-    fn wait(&self, longest: Duration) {
-        let mut raised = self.raised.lock();
-        self.changed.wait_while_for(&mut raised, |raised| !*raised, longest);
-        *raised = false;
+    pub fn wait(&self, longest: Duration) {
+        let raised = self.raised.lock().expect("no holder panics");
+        let waited = self.changed.wait_timeout_while(raised, longest, |raised| !*raised);
+        *waited.expect("no holder panics").0 = false;
     }
 }
 
-pub(super) fn start(shared: &Arc<Shared>, commit_every: Duration) -> Vec<JoinHandle<()>> {
-    let spawn = |name: &str, work: fn(&Shared, Duration)| {
-        let shared = Arc::clone(shared);
-        let thread = std::thread::Builder::new().name(name.to_owned());
+/// One for each thread.
+#[derive(Default)]
+pub(super) struct Signals {
+    merge: Signal,
+    commit: Signal,
+    passes: Signal,
+    pub requests: Signal,
+}
+
+impl Signals {
+    pub fn raise_all(&self) {
+        [&self.merge, &self.commit, &self.passes, &self.requests]
+            .into_iter()
+            .for_each(Signal::raise);
+    }
+}
+
+pub(super) fn start(
+    shared: &Arc<Shared>,
+    commit_every: Duration,
+    runs_policies: bool,
+) -> Vec<JoinHandle<()>> {
+    let spawn = |name: &str, work: fn(&Arc<Shared>, Duration)| {
+        let (shared, thread) = (Arc::clone(shared), Builder::new().name(name.to_owned()));
         thread.spawn(move || work(&shared, commit_every)).expect("the system can start a thread")
     };
-    vec![
+    let mut threads = vec![
         spawn("emberkv-merge", |shared, _| keep_merging(shared)),
-        spawn("emberkv-commit", keep_committing),
-    ]
+        spawn("emberkv-commit", |shared, interval| keep_committing(shared, interval)),
+        spawn("emberkv-listen", |shared, _| mailbox::keep_answering(shared)),
+    ];
+    threads
+        .extend(runs_policies.then(|| spawn("emberkv-policy", |shared, _| keep_passing(shared))));
+    threads
 }
 
 fn keep_committing(shared: &Shared, interval: Duration) {
     let mut pause = interval;
     loop {
-        shared.timer.wait(pause);
+        shared.signals.commit.wait(pause);
         if shared.check_open().is_err() {
             return;
         }
@@ -62,13 +90,16 @@ fn keep_committing(shared: &Shared, interval: Duration) {
 }
 
 fn keep_merging(shared: &Shared) {
+    URGENCY.set(Urgency::Merge);
     let mut retry_at = Instant::now();
     while shared.check_open().is_ok() {
         let mut merged = false;
         let tables = if Instant::now() < retry_at { Vec::new() } else { shared.all_tables() };
-        for part in tables.iter().flat_map(|table| table.parts()) {
-            let Some(_merging) = part.merging().try_lock() else { continue };
-            match part.merge(&|| shared.check_open()) {
+        for (table, part) in
+            tables.iter().flat_map(|table| table.parts().map(move |part| (table, part)))
+        {
+            let Some(_merging) = table.merging.try_read() else { continue };
+            match part.merge(Merger::Background, &|| shared.check_open()) {
                 Ok(did) => merged |= did,
                 Err(_) if shared.check_open().is_err() => return,
                 Err(error) => {
@@ -79,25 +110,33 @@ fn keep_merging(shared: &Shared) {
         }
         drop(tables);
         if !merged {
-            shared.merger.wait(RETRY_AFTER);
+            shared.signals.merge.wait(RETRY_AFTER);
         }
+    }
+}
+
+fn keep_passing(shared: &Shared) {
+    let mut settled = Instant::now();
+    while shared.check_open().is_ok() {
+        let Some(pause) = shared.run_due_policy() else { continue };
+        if settled.elapsed() > SETTLE_EVERY {
+            if let Err(error) =
+                shared.all_tables().iter().try_for_each(|table| table.settle_if_idle(shared))
+            {
+                tracing::warn!(%error, "what a failed pass left could not be cleared up");
+            }
+            settled = Instant::now();
+        }
+        shared.signals.passes.wait(pause.min(LOOK_FOR_POLICIES));
     }
 }
 
 impl Shared {
     pub fn wake_merger(&self) {
-        self.merger.raise();
+        self.signals.merge.raise();
     }
 
-    /// Makes a writer merge wherever the background thread has fallen too far behind.
-    /// Its own batch is already in, so a failure is left for later calls to report.
-    pub fn catch_up(&self, table: &Core) {
-        for part in table.parts() {
-            if part.is_behind() {
-                let _merging = part.merging().lock();
-                let merge = || self.all_or_poison(|| part.merge(&|| Ok(())));
-                while part.is_behind() && self.check_open().is_ok() && merge().unwrap_or(false) {}
-            }
-        }
+    pub fn wake_passes(&self) {
+        self.signals.passes.raise();
     }
 }

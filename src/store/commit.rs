@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use emberkv_api::{Error, Result};
-use parking_lot::{MappedMutexGuard, MutexGuard};
 use serde::{Deserialize, Serialize};
 
 use super::Shared;
@@ -12,6 +11,7 @@ use super::directory::Lock;
 use crate::cold::files::{StoredFile, sync};
 use crate::cold::ledger::{Commit, Ledger};
 use crate::pass::Intent;
+use crate::sync::{MappedMutexGuard, MutexGuard};
 use crate::table::ImageRecord;
 
 /// Syncs wait on the disk, not the processor, and the file system groups those that overlap.
@@ -73,9 +73,7 @@ impl Shared {
         self.all_or_poison(|| {
             let new: Vec<_> = files.values().filter(|file| !file.is_listed()).collect();
             crate::parallel::map(SYNC_THREADS, &new, |new| sync(&new.path))?;
-            if !new.is_empty() {
-                self.files.sync_dir()?;
-            }
+            self.files.sync_names(&new)?;
             // From here the commit may be the one that the next open finds, even if it fails.
             new.iter().for_each(|file| file.set_listed(true));
             committer.ledger.commit(catalog)
@@ -93,9 +91,13 @@ impl Shared {
         self.check_poison()?;
         let (mut tables, mut files) = (BTreeMap::new(), HashMap::new());
         for table in self.all_tables() {
-            let (image, intent) = (table.flush(self.threads)?, table.intent.lock());
+            let now = table.flush(self.threads)?;
+            let (image, intent) = match &table.settings.lock().underway {
+                Some(pass) => pass.fates(now),
+                None => (now, None),
+            };
             files.extend(image.files().chain(intent.iter().flat_map(|(_, after)| after.files())));
-            let intent = intent.as_ref().map(|(intent, after)| (intent.clone(), after.record()));
+            let intent = intent.map(|(intent, after)| (intent, after.record()));
             tables.insert(table.name.clone(), TableRecord { image: image.record(), intent });
         }
         Ok((Catalog { next_run: self.files.next_id(), tables }, files))

@@ -3,22 +3,27 @@
 mod background;
 mod commit;
 pub(crate) mod directory;
+mod drain;
+pub(crate) mod mailbox;
 mod open;
+mod pacing;
+mod request;
 mod shared;
 mod stats;
 pub(crate) mod tags;
 
 use std::path::Path;
 use std::sync::Arc;
-use std::thread::JoinHandle;
 
 pub(crate) use commit::{Catalog, SYNC_THREADS};
 use emberkv_api::{Accessor, Configured, Error, Options, Result, RowAccessor};
 pub use open::StoreOptions;
-use parking_lot::Mutex;
+pub(crate) use request::Request;
 pub(crate) use shared::Shared;
-pub use stats::{Stats, TableStats};
+pub use stats::{DiskStats, Stats, TableStats};
 
+use crate::sync::Mutex;
+use crate::sync::thread::JoinHandle;
 use crate::table::{Core, Image};
 use crate::{Cache, RowTable, Table};
 
@@ -29,7 +34,8 @@ pub struct Store(Arc<Owner>);
 /// What callers hold. The background threads hold only [`Shared`], so they keep no store open.
 struct Owner {
     shared: Arc<Shared>,
-    threads: Mutex<Vec<JoinHandle<()>>>,
+    /// `None` in the store that a background thread uses, which closes nothing.
+    threads: Option<Mutex<Vec<JoinHandle<()>>>>,
 }
 
 impl Store {
@@ -96,7 +102,7 @@ impl Store {
         shared.check_writable()?;
         let _roster = shared.roster.lock();
         let table = shared.table(name)?;
-        let _frozen = table.freeze();
+        let _stopped = table.stop();
         shared.exclusively(|| {
             table.check()?;
             shared.tables.lock().remove(name);
@@ -104,6 +110,16 @@ impl Store {
             Ok(())
         })?;
         shared.commit_or_poison()
+    }
+
+    /// Stops the pass over a table, whoever began it. Returns whether there was one.
+    pub fn cancel_pass(&self, table: &str) -> Result<bool> {
+        Ok(self.shared().table(table)?.cancel_pass())
+    }
+
+    /// Removes a policy of a table. A pass that it has begun goes on.
+    pub fn remove_policy(&self, table: &str, name: &str) -> Result<()> {
+        self.shared().set_policy(&*self.shared().table(table)?, name, None)
     }
 
     /// Makes every finished call durable, against a kill or a power cut.
@@ -130,7 +146,7 @@ impl Store {
         // While this is held, the files of the commit and of the tags stay.
         let mut committer = shared.committer()?;
         shared.commit_with(&mut committer)?;
-        crate::rescue::snapshot(&shared.dir, to.as_ref())
+        crate::rescue::snapshot(&shared.disks, to.as_ref())
     }
 
     /// The tags that hold every row table just as it is now.
@@ -164,6 +180,10 @@ impl Store {
         self.0.close()
     }
 
+    fn lent(shared: &Arc<Shared>) -> Self {
+        Self(Arc::new(Owner { shared: Arc::clone(shared), threads: None }))
+    }
+
     pub(crate) fn shared(&self) -> &Shared {
         &self.0.shared
     }
@@ -177,17 +197,21 @@ impl std::fmt::Debug for Store {
 
 impl Owner {
     fn close(&self) -> Result<()> {
+        let Some(threads) = &self.threads else { return Ok(()) };
         if let Err(forked) = self.shared.check_process() {
             // The threads and the locks that they held are in the parent. Touch none of it.
             std::mem::forget(Arc::clone(&self.shared));
-            std::mem::forget(self.threads.try_lock().map(|mut threads| threads.split_off(0)));
+            std::mem::forget(threads.try_lock().map(|mut threads| threads.split_off(0)));
             return Err(forked);
         }
         // An owner that never stays long enough for a background merge must not pile up runs.
-        if !self.shared.read_only {
-            self.shared.all_tables().iter().for_each(|table| self.shared.catch_up(table));
+        if self.shared.check_writable().is_ok() {
+            self.shared
+                .all_tables()
+                .iter()
+                .for_each(|table| drop(self.shared.catch_up(table, 0.1)));
         }
-        let mut threads = self.threads.lock();
+        let mut threads = threads.lock();
         self.shared.close(|| threads.drain(..).for_each(|thread| drop(thread.join())))
     }
 }

@@ -1,12 +1,11 @@
 //! Opening a store, and returning it to its last commit.
 
 use std::collections::{BTreeMap, HashMap};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use emberkv_api::{AtPath, Error, Result};
-use parking_lot::Mutex;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sysinfo::{Pid, Process, ProcessRefreshKind, ProcessesToUpdate};
 
@@ -14,14 +13,16 @@ use super::commit::{Catalog, Committer};
 use super::{Owner, Shared, Store, background, directory, tags};
 use crate::budget::{Budget, Policy};
 use crate::cold::RUNS;
+use crate::cold::disks::Disks;
 use crate::cold::files::{Files, create_dir, create_dir_durably};
 use crate::cold::ledger::Ledger;
+use crate::sync::Mutex;
 use crate::table::{Core, ImageRecord};
 
 const SMALLEST_BUDGET: usize = 8 << 20;
 const MOST_THREADS: usize = 1024;
 
-/// How to open a store. None of this is stored, so it may differ from one open to the next.
+/// How to open a store. Only its data directories are stored, so the rest may differ from one open to the next.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct StoreOptions {
@@ -31,6 +32,8 @@ pub struct StoreOptions {
     create: bool,
     tag: Option<String>,
     commit_every: Duration,
+    data_dirs: Vec<PathBuf>,
+    run_policies: bool,
 }
 
 impl Default for StoreOptions {
@@ -42,6 +45,8 @@ impl Default for StoreOptions {
             create: true,
             tag: None,
             commit_every: Duration::from_secs(60),
+            data_dirs: Vec::new(),
+            run_policies: true,
         }
     }
 }
@@ -81,6 +86,17 @@ impl StoreOptions {
         Self { commit_every: interval.min(Duration::from_secs(u32::MAX.into())), ..self }
     }
 
+    /// Adds new or empty directories, on other disks, for the store to spread its data over. It remembers
+    /// them. Name one again if it has moved.
+    pub fn data_dirs(self, dirs: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
+        Self { data_dirs: dirs.into_iter().map(Into::into).collect(), ..self }
+    }
+
+    /// Whether this owner runs the tables' policies, as it does by default.
+    pub fn run_policies(self, run_policies: bool) -> Self {
+        Self { run_policies, ..self }
+    }
+
     /// Opens the store in the directory `path`. One that holds anything else is left untouched.
     pub fn open(&self, path: impl AsRef<Path>) -> Result<Store> {
         let (path, (memory, threads)) = (path.as_ref(), self.resources()?);
@@ -89,15 +105,24 @@ impl StoreOptions {
         }
         allow_many_files();
         let (shared, threads) = match &self.tag {
-            Some(tag) => {
-                (open_tag(path, tag, Budget::new(memory, self.policy), threads)?, Vec::new())
-            }
+            Some(tag) => (
+                open_tag(self.disks(path)?.all()?, tag, Budget::new(memory, self.policy), threads)?,
+                Vec::new(),
+            ),
             None => {
-                let shared = open_as_owner(path, Budget::new(memory, self.policy), threads)?;
-                (Arc::clone(&shared), background::start(&shared, self.commit_every))
+                let shared = open_as_owner(
+                    path,
+                    &self.data_dirs,
+                    Budget::new(memory, self.policy),
+                    threads,
+                )?;
+                (
+                    Arc::clone(&shared),
+                    background::start(&shared, self.commit_every, self.run_policies),
+                )
             }
         };
-        Ok(Store(Arc::new(Owner { shared, threads: Mutex::new(threads) })))
+        Ok(Store(Arc::new(Owner { shared, threads: Some(Mutex::new(threads)) })))
     }
 
     /// Fails as [`Self::open`] would for these options or this path, but touches nothing.
@@ -109,6 +134,12 @@ impl StoreOptions {
     #[cfg(all(feature = "cli", feature = "ctr"))]
     pub(crate) fn memory_if_unset(self, bytes: usize) -> Self {
         Self { memory: self.memory.or(Some(bytes)), ..self }
+    }
+
+    /// Where the store at `path` has its files. This changes nothing.
+    pub(crate) fn disks(&self, path: &Path) -> Result<Disks> {
+        directory::check_is_store(path)?;
+        Disks::find(&path.canonicalize().at(path)?, &self.data_dirs)
     }
 
     /// A budget of its own, and the threads, for a shared cache.
@@ -133,13 +164,20 @@ impl StoreOptions {
     }
 }
 
-fn open_as_owner(path: &Path, budget: Arc<Budget>, threads: usize) -> Result<Arc<Shared>> {
+fn open_as_owner(
+    path: &Path,
+    data_dirs: &[PathBuf],
+    budget: Arc<Budget>,
+    threads: usize,
+) -> Result<Arc<Shared>> {
     let (dir, lock) = directory::lock(path)?;
     let ledger = Ledger::open(&dir)?;
     let catalog = Catalog::parse(ledger.last(), &dir)?;
     // This makes the store's own directory durable too, before its first commit.
     let create = if ledger.last().0 == 0 { create_dir_durably } else { create_dir };
-    let files = Files::new(create(&dir.join(RUNS))?, catalog.next_run, budget);
+    let disks =
+        create(&dir.join(RUNS)).and_then(|_| Disks::find(&dir, data_dirs)?.all()?.attach())?;
+    let files = Files::new(disks.each(RUNS), catalog.next_run, budget);
     let (mut tables, mut listed) = (BTreeMap::new(), HashMap::new());
     for (name, record) in &catalog.tables {
         let published = match &record.intent {
@@ -151,25 +189,27 @@ fn open_as_owner(path: &Path, budget: Arc<Budget>, threads: usize) -> Result<Arc
         tables.insert(name.clone(), Core::new(name, image, &files));
     }
     let kept = listed.values().map(|file| file.path.clone()).collect();
-    let shared =
-        Shared::new(dir, files, threads, tables, Some(Committer { ledger, listed, _lock: lock }))?;
+    let shared = Shared::new(
+        disks,
+        files,
+        threads,
+        tables,
+        Some(Committer { ledger, listed, _lock: lock }),
+    )?;
     // This records how each interrupted save ended, before the other outcome's files go.
     shared.commit()?;
     shared.files.remove_all_but(&kept)?;
-    tags::clear_unfinished(&shared.dir)?;
+    tags::clear_unfinished(&shared.disks)?;
     Ok(shared)
 }
 
-fn open_tag(path: &Path, tag: &str, budget: Arc<Budget>, threads: usize) -> Result<Arc<Shared>> {
-    let dir = path.canonicalize().at(path)?;
-    let (runs, records) = tags::read(&dir, tag)?;
-    let files = Files::new(runs, 0, budget);
-    files.release();
+fn open_tag(disks: Disks, tag: &str, budget: Arc<Budget>, threads: usize) -> Result<Arc<Shared>> {
+    let (files, records) = tags::open(&disks, tag, budget)?;
     let open = |(name, record): (&String, &ImageRecord)| {
         Ok((name.clone(), Core::new(name, record.open(&files)?, &files)))
     };
     let tables = records.iter().map(open).collect::<Result<_>>()?;
-    Shared::new(dir, files, threads, tables, None)
+    Shared::new(disks, files, threads, tables, None)
 }
 
 /// The least of the machine's memory, the container's and the process's own limit.

@@ -1,24 +1,25 @@
 //! The state that a store's callers and background threads share, and whether it still works.
 //!
-//! Locks are taken in this order: `roster`, a table's `writers`, its shards' `merging`, `committer`, `gate`,
-//! `tables`, a table's `settings`, a shard's `state`.
+//! Locks are taken in this order: `roster`, a table's `passing`, `revising`, `writers` and `merging`,
+//! `committer`, `gate`, `tables`, a table's `settings`, a shard's `state`.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::{Arc, OnceLock};
 
 use emberkv_api::{Error, Result, RowAccessor, choose};
-use parking_lot::{Mutex, RwLock};
 
-use super::background::Signal;
+use super::background::Signals;
 use super::commit::Committer;
 use crate::budget::Budget;
+use crate::cold::disks::Disks;
 use crate::cold::files::Files;
 use crate::parallel::Helpers;
 use crate::process::Process;
+use crate::sync::{Mutex, RwLock};
 use crate::table::{Core, Image, Meta};
 
 /// The budget whose spare eighth covers one more thread's buffers.
@@ -26,6 +27,7 @@ const BUDGET_PER_THREAD: usize = 32 << 20;
 
 pub(crate) struct Shared {
     pub dir: PathBuf,
+    pub disks: Disks,
     pub budget: Arc<Budget>,
     pub files: Arc<Files>,
     /// For a pass, import or flush, in which each thread has buffers of its own.
@@ -42,8 +44,9 @@ pub(crate) struct Shared {
     pub read_only: bool,
     /// `None` in a tag, and once the store is closed.
     pub(super) committer: Mutex<Option<Committer>>,
-    pub(super) merger: Signal,
-    pub(super) timer: Signal,
+    pub(super) signals: Signals,
+    /// Whether a batch has come since the last pass began.
+    pub is_in_use: AtomicBool,
     pub(super) process: Process,
     pub(super) closed: AtomicBool,
     /// Why the state in memory can no longer be committed.
@@ -53,14 +56,15 @@ pub(crate) struct Shared {
 impl Shared {
     /// A store with no `committer` is read-only.
     pub(super) fn new(
-        dir: PathBuf,
+        disks: Disks,
         files: Arc<Files>,
         threads: usize,
         tables: BTreeMap<String, Arc<Core>>,
         committer: Option<Committer>,
     ) -> Result<Arc<Self>> {
         Ok(Arc::new(Self {
-            dir,
+            dir: disks.roots[0].clone(),
+            disks,
             budget: Arc::clone(&files.budget),
             threads: threads.min(2 + files.budget.total() / BUDGET_PER_THREAD),
             files,
@@ -71,8 +75,8 @@ impl Shared {
             caches: Default::default(),
             read_only: committer.is_none(),
             committer: Mutex::new(committer),
-            merger: Signal::default(),
-            timer: Signal::default(),
+            signals: Signals::default(),
+            is_in_use: AtomicBool::new(false),
             process: Process::current(),
             closed: AtomicBool::new(false),
             poison: OnceLock::new(),
@@ -137,6 +141,28 @@ impl Shared {
         outcome.inspect_err(|error| drop(self.poison.set(error.to_string())))
     }
 
+    /// Passes the gate for one batch.
+    #[inline]
+    pub fn enter(&self) -> impl Sized {
+        if !self.is_in_use.load(Relaxed) {
+            self.is_in_use.store(true, Relaxed);
+        }
+        self.gate.read()
+    }
+
+    /// Waits for the merges of `table` and for all batches, and keeps more from starting.
+    pub fn hold_still<'a>(&'a self, table: &'a Core) -> impl Sized {
+        (table.merging.write(), self.gate.write())
+    }
+
+    /// Brings any pass over `table` into force. The caller holds the gate exclusively.
+    pub fn engage(&self, table: &Core) -> Result<()> {
+        self.all_or_poison(|| {
+            table.engage(self.threads);
+            Ok(())
+        })
+    }
+
     /// Runs `work` while no batch is under way.
     pub fn exclusively<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         let _gate = self.gate.write();
@@ -149,7 +175,7 @@ impl Shared {
         self.check_writable()?;
         let _writers = table.writers.write();
         self.exclusively(|| {
-            table.check()?;
+            table.check().and_then(|()| self.engage(table))?;
             table.revise(|meta| change(meta).map(|()| meta.restamp()))
         })
     }
@@ -188,12 +214,11 @@ impl Shared {
         if self.closed.swap(true, SeqCst) {
             return Ok(());
         }
-        self.merger.raise();
-        self.timer.raise();
+        self.signals.raise_all();
         join();
         // A pass in another thread sees that the store is closed, and ends.
         let (_roster, tables) = (self.roster.lock(), self.all_tables());
-        let _frozen: Vec<_> = tables.iter().map(|table| table.freeze()).collect();
+        let _stopped: Vec<_> = tables.iter().map(|table| table.stop()).collect();
         let committed = self.commit();
         let mut committer = self.committer.lock();
         let _gate = self.gate.write();

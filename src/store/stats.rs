@@ -1,16 +1,19 @@
 //! What a store holds, and how its tiers are doing.
 
+use std::collections::BTreeMap;
+use std::path::Path;
 use std::sync::atomic::Ordering::Relaxed;
 
 use emberkv_api::{Options, Result};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::Shared;
 use crate::budget::Tenant;
 use crate::table::Core;
+use crate::{PastPass, StoredPolicy};
 
 /// A store's figures.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Stats {
     /// The memory budget, in bytes.
@@ -19,10 +22,24 @@ pub struct Stats {
     pub memory_used: usize,
     /// The tables, by name.
     pub tables: Vec<TableStats>,
+    /// Its own directory, and then its data directories.
+    pub disks: Vec<DiskStats>,
+}
+
+/// One directory's figures.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct DiskStats {
+    /// The directory.
+    pub path: String,
+    /// The size of the runs and blobs in it.
+    pub disk_bytes: u64,
+    /// What its disk can still take.
+    pub free_bytes: u64,
 }
 
 /// One table's figures.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct TableStats {
     /// The table's name.
@@ -51,6 +68,12 @@ pub struct TableStats {
     pub saves: u64,
     /// Its accessor's options.
     pub options: Options,
+    /// Its policies, by name.
+    pub policies: BTreeMap<String, StoredPolicy>,
+    /// Its last passes, oldest first.
+    pub passes: Vec<PastPass>,
+    /// Whether a pass or import is under way.
+    pub is_in_pass: bool,
 }
 
 impl Shared {
@@ -62,13 +85,24 @@ impl Shared {
             tables: self
                 .all_tables()
                 .iter()
-                .map(|table| table_stats(table))
+                .map(|table| table_stats(self, table))
                 .collect::<Result<_>>()?,
+            disks: self.disks.roots.iter().map(|root| disk_stats(root)).collect(),
         })
     }
 }
 
-fn table_stats(table: &Core) -> Result<TableStats> {
+fn disk_stats(root: &Path) -> DiskStats {
+    let files = root.join(crate::cold::RUNS).read_dir().into_iter().flatten().flatten();
+    DiskStats {
+        path: root.display().to_string(),
+        disk_bytes: files.filter_map(|file| Some(file.metadata().ok()?.len())).sum(),
+        free_bytes: crate::cold::placement::room(root),
+    }
+}
+
+fn table_stats(store: &Shared, table: &Core) -> Result<TableStats> {
+    table.recount(store)?;
     let meta = table.meta();
     let mut stats = TableStats {
         rows: table.count()?,
@@ -78,6 +112,9 @@ fn table_stats(table: &Core) -> Result<TableStats> {
         mark: meta.mark,
         saves: meta.saves,
         options: meta.options,
+        policies: store.policies(table),
+        passes: meta.passes,
+        is_in_pass: table.passing.is_locked(),
         ..TableStats::default()
     };
     for shard in &table.shards {

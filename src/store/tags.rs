@@ -1,23 +1,25 @@
 //! Tags: named commits, kept by hard links to their runs.
 //!
 //! A tag is a directory of links and a catalog. It needs neither sled nor the store's lock, so any
-//! process can read it.
+//! process can read it. The links to runs on other disks are in a directory of the same name there.
 
 use std::collections::BTreeMap;
 use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use emberkv_api::{AtPath, Error, Result, choose};
 
 use super::commit::Catalog;
 use super::{Shared, check_name};
-use crate::cold::RUNS;
+use crate::budget::Budget;
+use crate::cold::disks::Disks;
 use crate::cold::envelope::{self, Magic};
-use crate::cold::files::{RUN, create_dir_durably, file_name, sync};
+use crate::cold::files::{Files, RUN, create_dir_durably, file_name, sync};
 use crate::table::{Core, Image, ImageRecord};
 
-const TAGS: &str = "tags";
+pub(super) const TAGS: &str = "tags";
 const CATALOG: &str = "TAG";
 const MAGIC: &Magic = b"emberTAG";
 /// Where a tag is while it is being made or deleted. No tag's name starts with a dot.
@@ -45,10 +47,8 @@ fn find(store: &Path, name: &str) -> Result<PathBuf> {
     found.map_err(|error| Error::NotFound(error.to_string()))
 }
 
-/// A tag's directory and its tables.
-pub(crate) fn read(store: &Path, name: &str) -> Result<(PathBuf, Tables)> {
-    let dir = find(store, name)?;
-    let path = dir.join(CATALOG);
+fn read(store: &Path, name: &str) -> Result<Tables> {
+    let path = find(store, name)?.join(CATALOG);
     let sealed = match fs::read(&path) {
         Err(error) if error.kind() == ErrorKind::NotFound => {
             Err(Error::corrupt(&path, "it is missing"))
@@ -56,23 +56,36 @@ pub(crate) fn read(store: &Path, name: &str) -> Result<(PathBuf, Tables)> {
         sealed => sealed.at(&path),
     }?;
     let tables = serde_json::from_slice(envelope::unseal(&path, MAGIC, &sealed)?);
-    Ok((dir, tables.map_err(|cause| Error::corrupt(&path, cause))?))
+    tables.map_err(|cause| Error::corrupt(&path, cause))
+}
+
+/// A tag's runs and its tables.
+pub(crate) fn open(disks: &Disks, name: &str, budget: Arc<Budget>) -> Result<(Arc<Files>, Tables)> {
+    Ok((
+        Files::read_only(disks.each(Path::new(TAGS).join(name)), budget),
+        read(&disks.roots[0], name)?,
+    ))
 }
 
 /// Every file of a tag.
-pub(crate) fn files(store: &Path, name: &str) -> Result<Vec<PathBuf>> {
-    let (dir, tables) = read(store, name)?;
-    let runs = tables.values().flat_map(|image| &image.shards).flat_map(|cold| &cold.rows);
-    Ok(runs.map(|run| dir.join(file_name(run.id, RUN))).chain([dir.join(CATALOG)]).collect())
+pub(crate) fn files(disks: &Disks, name: &str, budget: Arc<Budget>) -> Result<Vec<PathBuf>> {
+    let (files, tables) = open(disks, name, budget)?;
+    let runs = tables
+        .values()
+        .flat_map(ImageRecord::row_runs)
+        .map(|run| files.listed(run.id, RUN).path.clone());
+    Ok(runs.chain([find(&disks.roots[0], name)?.join(CATALOG)]).collect())
 }
 
 /// Clears away a tag that was being made or deleted, and returns the place where it was.
-pub(super) fn clear_unfinished(store: &Path) -> Result<PathBuf> {
-    let path = store.join(TAGS).join(UNFINISHED);
-    if path.exists() {
-        fs::remove_dir_all(&path).at(&path)?;
+pub(super) fn clear_unfinished(disks: &Disks) -> Result<PathBuf> {
+    let (names, stage) = (list(&disks.roots[0])?, disks.roots[0].join(TAGS).join(UNFINISHED));
+    let mut stale = Vec::from_iter(stage.exists().then(|| stage.clone()));
+    for root in &disks.roots[1..] {
+        let orphans = list(root)?.into_iter().filter(|name| !names.contains(name));
+        stale.extend(orphans.map(|name| root.join(TAGS).join(name)));
     }
-    Ok(path)
+    stale.iter().try_for_each(|dir| fs::remove_dir_all(dir).at(dir)).map(|()| stage)
 }
 
 impl Shared {
@@ -91,19 +104,24 @@ impl Shared {
             catalog.tables.into_iter().map(|(name, table)| (name, table.image)).collect();
         tables.retain(|_, image| !image.shards.is_empty());
 
-        let stage = clear_unfinished(&self.dir)?;
+        let (stage, mut folders) =
+            (clear_unfinished(&self.disks)?, self.disks.each(Path::new(TAGS).join(name)));
         fs::create_dir(&stage).at(&stage)?;
+        folders[0].clone_from(&stage);
+        folders[1..].iter().try_for_each(|folder| create_dir_durably(folder).map(drop))?;
         for cold in tables.values_mut().flat_map(|image| &mut image.shards) {
             (cold.changed, cold.deleted) = (None, None);
-            for name in cold.rows.iter().map(|run| file_name(run.id, RUN)) {
-                fs::hard_link(self.dir.join(RUNS).join(&name), stage.join(&name))
-                    .at(&stage.join(name))?;
-            }
+        }
+        for run in
+            tables.values().flat_map(ImageRecord::row_runs).map(|run| &committer.listed[&run.id])
+        {
+            let link = folders[run.disk].join(file_name(run.id, RUN));
+            fs::hard_link(&run.path, &link).at(&link)?;
         }
         let (path, catalog) =
             (stage.join(CATALOG), serde_json::to_vec(&tables).expect("plain data"));
         fs::write(&path, envelope::seal(MAGIC, &catalog)).at(&path)?;
-        sync(&path).and_then(|()| sync(&stage))?;
+        [&path].into_iter().chain(&folders).try_for_each(|path| sync(path))?;
         fs::rename(&stage, tags.join(name)).at(&stage)?;
         sync(&tags)
     }
@@ -111,10 +129,10 @@ impl Shared {
     pub(super) fn delete_tag(&self, name: &str) -> Result<()> {
         self.check_writable()?;
         let _committer = self.committer()?;
-        let (dir, stage) = (find(&self.dir, name)?, clear_unfinished(&self.dir)?);
+        let (dir, stage) = (find(&self.dir, name)?, clear_unfinished(&self.disks)?);
         fs::rename(&dir, &stage).at(&dir)?;
         sync(&self.dir.join(TAGS))?;
-        clear_unfinished(&self.dir).map(drop)
+        clear_unfinished(&self.disks).map(drop)
     }
 
     /// The tags that hold each of the named tables with the given stamp.
@@ -124,7 +142,7 @@ impl Shared {
         let mut names = list(&self.dir)?;
         // A damaged tag holds nothing.
         names.retain(|name| {
-            read(&self.dir, name).is_ok_and(|(_, held)| {
+            read(&self.dir, name).is_ok_and(|held| {
                 let stamp_of = |table: &str| held.get(table).map(|image| image.meta.stamp);
                 stamps.iter().all(|&(table, stamp)| stamp_of(table) == Some(stamp))
             })
@@ -135,7 +153,7 @@ impl Shared {
     /// Returns every row table to a tag, or `only` that one.
     pub fn restore(&self, name: &str, only: Option<&Core>) -> Result<()> {
         self.check_writable()?;
-        let (dir, mut records) = read(&self.dir, name)?;
+        let (tagged, mut records) = open(&self.disks, name, Arc::clone(&self.budget))?;
         if let Some(table) = only {
             let id = table.meta().id;
             records.retain(|_, image| image.meta.id == id);
@@ -146,8 +164,9 @@ impl Shared {
                 )));
             }
         }
-        let images =
-            records.into_iter().map(|(name, record)| Ok((name, record.link(&dir, &self.files)?)));
+        let images = records
+            .into_iter()
+            .map(|(name, record)| Ok((name, record.link(&tagged, &self.files)?)));
         let mut images: BTreeMap<String, Image> = images.collect::<Result<_>>()?;
 
         let _roster = self.roster.lock();
@@ -161,7 +180,7 @@ impl Shared {
                 table.name
             )));
         }
-        let _frozen: Vec<_> = current.iter().map(|table| table.freeze()).collect();
+        let _stopped: Vec<_> = current.iter().map(|table| table.stop()).collect();
         let now: Vec<_> =
             current.iter().map(|table| table.flush(self.threads)).collect::<Result<_>>()?;
         self.exclusively(|| {
@@ -189,11 +208,13 @@ impl Image {
     fn in_place_of(mut self, now: Self) -> Self {
         (self.meta.saves, self.meta.last_delta, self.meta.last_changes) =
             (now.meta.saves, None, None);
+        (self.meta.policies, self.meta.passes) = (now.meta.policies, now.meta.passes);
         self.meta.needs_base = now.meta.needs_base || now.meta.last_delta.is_some();
         for (cold, mut now) in self.shards.iter_mut().zip(now.shards) {
             // A follower may hold any key that the table has now, or has changed.
             now.journal_every_row();
-            now.deleted.iter_mut().for_each(|journal| journal.include(&now.rows));
+            let rows = now.all_rows();
+            now.deleted.iter_mut().for_each(|journal| journal.include(&rows));
             (cold.changed, cold.deleted) = (now.changed, now.deleted);
             cold.journal_every_row();
         }

@@ -1,16 +1,16 @@
 //! A table at one moment: what a commit records, and what a pass starts from and ends with.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 use std::sync::Arc;
 
 use emberkv_api::{Clock, Options, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::cold::files::{Files, RUN, StoredFile, file_name};
+use super::Revision;
+use crate::cold::files::{Files, StoredFile};
 use crate::cold::{Run, RunRecord, Stack};
 use crate::keyed::ValueRun;
-use crate::pass::Position;
+use crate::pass::{PastPass, Position, StoredPolicy};
 
 /// Everything about a table but its rows.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -39,6 +39,14 @@ pub(crate) struct Meta {
     pub needs_base: bool,
     /// How far this table has followed the saves of others, by their ids.
     pub imported: BTreeMap<String, Position>,
+    /// What has yet to be done to the rows of the frozen runs.
+    pub revision: Option<Revision>,
+    /// What a failed pass has done to the rows, and the next try must leave out.
+    pub ahead: Option<Revision>,
+    #[serde(default)]
+    pub policies: BTreeMap<String, StoredPolicy>,
+    #[serde(default)]
+    pub passes: Vec<PastPass>,
 }
 
 impl Meta {
@@ -58,16 +66,30 @@ pub(crate) struct Cold<S = Stack> {
     pub changed: Option<S>,
     /// A tombstone for each key deleted since the last base or delta, if there was one.
     pub deleted: Option<S>,
+    /// A record for each row that a failed base or delta counted as saved.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub owed: Option<S>,
+    /// The runs under `rows` that a pass is to replace.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub frozen: Option<S>,
 }
 
 impl<S> Cold<S> {
-    /// The rows, then the journals that are being kept.
+    /// The rows, then the journals that are being kept, and last the frozen runs.
     pub fn stacks(&self) -> impl Iterator<Item = &S> {
-        [&self.rows].into_iter().chain(&self.changed).chain(&self.deleted)
+        self.unfrozen().chain(&self.frozen)
     }
 
-    pub fn stacks_mut(&mut self) -> impl Iterator<Item = &mut S> {
-        [&mut self.rows].into_iter().chain(&mut self.changed).chain(&mut self.deleted)
+    pub fn unfrozen(&self) -> impl Iterator<Item = &S> {
+        [&self.rows].into_iter().chain(&self.changed).chain(&self.deleted).chain(&self.owed)
+    }
+
+    pub fn unfrozen_mut(&mut self) -> impl Iterator<Item = &mut S> {
+        [&mut self.rows]
+            .into_iter()
+            .chain(&mut self.changed)
+            .chain(&mut self.deleted)
+            .chain(&mut self.owed)
     }
 
     fn try_map<T>(&self, map: impl Fn(&S) -> Result<T>) -> Result<Cold<T>> {
@@ -76,16 +98,26 @@ impl<S> Cold<S> {
             rows: map(&self.rows)?,
             changed: self.changed.as_ref().map(&map).transpose()?,
             deleted: self.deleted.as_ref().map(&map).transpose()?,
+            owed: self.owed.as_ref().map(&map).transpose()?,
+            frozen: self.frozen.as_ref().map(&map).transpose()?,
         })
     }
 }
 
 impl Cold {
+    pub fn frozen_runs(&self) -> &[Arc<Run>] {
+        self.frozen.as_deref().unwrap_or_default()
+    }
+
+    /// Every run of rows, newest first.
+    pub fn all_rows(&self) -> Stack {
+        self.rows.iter().chain(self.frozen_runs()).cloned().collect()
+    }
+
     /// Makes the next `changes` save hold every row. Any run can serve as a list of its keys.
     pub fn journal_every_row(&mut self) {
-        if let Some(journal) = &mut self.changed {
-            journal.include(&self.rows);
-        }
+        let rows = self.all_rows();
+        self.changed.iter_mut().for_each(|journal| journal.include(&rows));
     }
 }
 
@@ -127,7 +159,8 @@ impl Image {
 
     /// The records of rows or values, shadowed ones included.
     pub fn records(&self) -> u64 {
-        self.shards.iter().map(|cold| cold.rows.records()).sum::<u64>() + self.values.records()
+        self.shards.iter().map(|cold| cold.all_rows().records()).sum::<u64>()
+            + self.values.records()
     }
 
     pub fn record(&self) -> ImageRecord {
@@ -137,10 +170,13 @@ impl Image {
 }
 
 impl ImageRecord {
-    /// Opens the row table that a tag has in `dir`, as new runs of the store.
-    pub fn link(&self, dir: &Path, files: &Arc<Files>) -> Result<Image> {
-        let link =
-            |&run: &RunRecord| Run::open(files.link(&dir.join(file_name(run.id, RUN)))?, run);
+    pub fn row_runs(&self) -> impl Iterator<Item = &RunRecord> {
+        self.shards.iter().flat_map(Cold::stacks).flatten()
+    }
+
+    /// Opens the row table that a tag has in `tagged`, as new runs of the store.
+    pub fn link(&self, tagged: &Arc<Files>, files: &Arc<Files>) -> Result<Image> {
+        let link = |&run: &RunRecord| Run::open(files.link(tagged.open(run.id)?)?, run);
         self.try_map(Stack::default(), |runs| runs.iter().map(link).collect())
     }
 

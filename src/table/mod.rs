@@ -4,22 +4,26 @@
 
 mod image;
 mod options;
+mod revision;
+mod underway;
 
 use std::any::Any;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, OnceLock};
 
 use emberkv_api::{Configured, Error, Result};
-use parking_lot::{Mutex, RwLock};
 
 pub(crate) use image::{Cold, Image, ImageRecord, Meta};
+pub(crate) use revision::{Effects, Reviser, Revision, may_change_rows};
+pub(crate) use underway::{Conclusion, Made, Underway};
 
-use crate::cold::Shape;
 use crate::cold::files::Files;
+use crate::cold::{Merger, Shape};
 use crate::keyed::Values;
-use crate::pass::Intent;
+use crate::pass::Erased;
 use crate::rows::{Salt, Shard};
+use crate::sync::{Mutex, RwLock};
 
 pub(crate) struct Core {
     pub name: String,
@@ -28,31 +32,38 @@ pub(crate) struct Core {
     pub shards: Vec<Arc<Shard>>,
     pub values: Option<Arc<Values>>,
     pub settings: Mutex<Settings>,
-    /// Shared by each batch that writes, and exclusive for a pass.
+    /// Held by a pass or import from start to end.
+    pub passing: Mutex<()>,
+    /// Shared by each batch that writes, and exclusive for an import.
     pub writers: RwLock<()>,
-    /// A save that is about to be published, and the table as it will then be.
-    pub intent: Mutex<Option<(Intent, Image)>>,
+    /// Shared by each merge, and exclusive for whoever else moves or removes runs.
+    pub merging: RwLock<()>,
+    /// Set to stop the pass that is under way.
+    pub is_cancelled: AtomicBool,
+    pub opened_as: OnceLock<Erased>,
     dropped: AtomicBool,
     /// Rises, under the lock of `settings`, whenever the options may have changed.
-    revision: AtomicU64,
+    edition: AtomicU64,
 }
 
 /// Runs that are merged in the background.
 pub(crate) trait Merged {
-    /// Held by whoever may remove runs: a merge or a pass.
-    fn merging(&self) -> &Mutex<()>;
+    /// As for [`Stack::backlog`](crate::cold::Stack::backlog).
+    fn backlog(&self) -> f32;
 
-    /// Whether merging has fallen so far behind that writers should wait for it.
-    fn is_behind(&self) -> bool;
-
-    /// Does the merge that is due, if one is. The caller holds [`Self::merging`].
-    fn merge(&self, carry_on: &dyn Fn() -> Result<()>) -> Result<bool>;
+    /// Does a merge that is due, if one is. The caller shares the table's `merging`.
+    fn merge(&self, merger: Merger, carry_on: &dyn Fn() -> Result<()>) -> Result<bool>;
 }
 
 pub(crate) struct Settings {
     pub meta: Meta,
     /// The accessor built from `meta.options`, once a handle has needed it.
     pub accessor: Option<Arc<dyn Any + Send + Sync>>,
+    /// That of `meta.revision`, once a batch has needed it.
+    pub reviser: Option<Reviser>,
+    /// Whether a tag's lengths allow for `meta.revision`.
+    pub is_counted: bool,
+    pub underway: Option<Underway>,
 }
 
 impl Core {
@@ -64,11 +75,20 @@ impl Core {
             shards: shards.into_iter().map(|cold| Shard::new(cold, &shape, files)).collect(),
             shape,
             values: meta.widths.is_empty().then(|| Values::new(values, files)),
-            settings: Mutex::new(Settings { meta, accessor: None }),
+            settings: Mutex::new(Settings {
+                meta,
+                accessor: None,
+                reviser: None,
+                is_counted: false,
+                underway: None,
+            }),
+            passing: Mutex::new(()),
             writers: RwLock::new(()),
-            intent: Mutex::new(None),
+            merging: RwLock::new(()),
+            is_cancelled: AtomicBool::new(false),
+            opened_as: OnceLock::new(),
             dropped: AtomicBool::new(false),
-            revision: AtomicU64::new(0),
+            edition: AtomicU64::new(0),
         })
     }
 
@@ -77,20 +97,20 @@ impl Core {
     }
 
     #[inline]
-    pub fn revision(&self) -> u64 {
-        self.revision.load(SeqCst)
+    pub fn edition(&self) -> u64 {
+        self.edition.load(SeqCst)
     }
 
-    pub fn accessor_and_revision<A: Configured>(&self) -> Result<(Arc<A>, u64)> {
+    pub fn accessor_and_edition<A: Configured>(&self) -> Result<(Arc<A>, u64)> {
         let mut settings = self.settings.lock();
-        Ok((settings.accessor(&self.name)?, self.revision()))
+        Ok((settings.accessor(&self.name)?, self.edition()))
     }
 
     /// Changes the table's description, and has its accessor built anew.
     pub fn revise<T>(&self, change: impl FnOnce(&mut Meta) -> T) -> T {
         let mut settings = self.settings.lock();
-        settings.accessor = None;
-        self.revision.fetch_add(1, SeqCst);
+        (settings.accessor, settings.reviser) = (None, None);
+        self.edition.fetch_add(1, SeqCst);
         change(&mut settings.meta)
     }
 
@@ -129,6 +149,13 @@ impl Core {
         Ok(Image { meta: self.meta(), shards, values })
     }
 
+    /// The table without the changes that are only in memory.
+    pub fn image(&self) -> Image {
+        let shards = self.shards.iter().map(|shard| shard.state.lock().cold.clone()).collect();
+        let values = self.values.as_ref().map(|values| values.runs()).unwrap_or_default();
+        Image { meta: self.meta(), shards, values }
+    }
+
     /// Fades the hits of past days, so that rows which have not been seen for two leave RAM first.
     pub fn age(&self, days: i32) {
         for shard in &self.shards {
@@ -136,10 +163,14 @@ impl Core {
         }
     }
 
-    /// Stops writers and merges until the result is dropped.
-    pub fn freeze(&self) -> impl Sized {
-        let writers = self.writers.write();
-        (self.parts().map(|part| part.merging().lock()).collect::<Vec<_>>(), writers)
+    /// Stops writers and merges until the result is dropped. The caller holds `passing`.
+    pub fn stop_writers(&self) -> impl Sized {
+        (self.writers.write(), self.merging.write())
+    }
+
+    /// Waits for any pass to end, and stops all changes until the result is dropped.
+    pub fn stop(&self) -> impl Sized {
+        (self.passing.lock(), self.stop_writers())
     }
 
     /// Makes a row table hold `image` and nothing else.
@@ -150,7 +181,7 @@ impl Core {
 
     /// Lets go of the table's memory and files.
     pub fn release(&self) {
-        self.values.iter().for_each(|values| values.install(Default::default(), false));
+        self.values.iter().for_each(|values| values.install(Default::default()));
         for shard in &self.shards {
             let len = shard.state.lock().cold.len;
             shard.reset(Cold { len, ..Cold::default() });

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use emberkv_api::{Clock, Configured, Error, Options, Result, RowAccessor};
 
-use super::Settings;
 use super::image::{Cold, Image, Meta};
+use super::{Reviser, Revision, Settings};
 use crate::process::random_id;
 use crate::rows::SHARDS;
 
@@ -53,6 +53,10 @@ impl Image {
             last_changes: None,
             needs_base: false,
             imported: Default::default(),
+            revision: None,
+            ahead: None,
+            policies: Default::default(),
+            passes: Vec::new(),
         };
         Self { meta, shards: Vec::new(), values: Default::default() }
     }
@@ -91,6 +95,11 @@ impl Meta {
         Ok(accessor)
     }
 
+    /// What a frozen row has to go through when it is read.
+    pub fn reviser<A: RowAccessor>(&self) -> Result<Option<Reviser>> {
+        self.revision.as_ref().map(Revision::reviser::<A>).transpose()
+    }
+
     /// Fails unless `accessor` has the widths that the table's rows do.
     pub fn check_widths(&self, table: &str, accessor: &impl RowAccessor) -> Result<()> {
         if accessor.widths() != self.widths {
@@ -105,6 +114,20 @@ impl Meta {
 }
 
 impl Settings {
+    /// That of `meta`, built once.
+    #[inline]
+    pub fn reviser<A: RowAccessor>(&mut self) -> Result<Option<Reviser>> {
+        if self.reviser.is_none() {
+            self.reviser = self.meta.reviser::<A>()?;
+        }
+        Ok(self.reviser.clone())
+    }
+
+    /// The revision of a pass that failed, while the rows that it drops are still counted.
+    pub fn unsettled(&self) -> Option<&Revision> {
+        self.meta.revision.as_ref().filter(|_| self.underway.is_none() && !self.is_counted)
+    }
+
     /// The accessor in force.
     pub fn accessor<A: Configured>(&mut self, table: &str) -> Result<Arc<A>> {
         if let Some(Ok(accessor)) = self.accessor.clone().map(|any| any.downcast()) {

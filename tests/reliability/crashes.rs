@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use emberkv::{Result, Store};
+use emberkv::{Pass, PassPolicy, Result, Store, StoreOptions};
 use serde::{Deserialize, Serialize};
 
 use crate::disk::Disk;
-use crate::model::{State, Step, options};
+use crate::model::{State, Step, options, rows, save_beside};
 use crate::system_calls::{Fault, Plan, watch};
 use crate::{copy, files_in, scratch};
 
@@ -26,10 +26,19 @@ pub struct Orders {
     pub fault: Fault,
     pub at: u64,
     pub lost_syncs: Option<String>,
+    /// Whether it commits and runs passes at moments of its own.
     pub commits_by_itself: bool,
+    pub has_data_dir: bool,
     pub most_files: Option<u64>,
     /// Whether the store goes on whatever is mounted at its root, with no faults but that one's own.
     pub is_unwatched: bool,
+}
+
+impl Orders {
+    /// For the store in `root`, which may be a copy.
+    fn options(&self, root: &Path) -> StoreOptions {
+        options().data_dirs(self.has_data_dir.then(|| root.join("disk")))
+    }
 }
 
 pub fn child(orders: &Orders) {
@@ -52,14 +61,30 @@ pub fn child(orders: &Orders) {
     let work = || -> Result<()> {
         let interval =
             if orders.commits_by_itself { Duration::from_millis(3) } else { Duration::MAX };
-        let store = options().commit_every(interval).open(root.join("store"))?;
-        for number in orders.steps.clone() {
+        let options = orders.options(&root).run_policies(orders.commits_by_itself);
+        let store = options.commit_every(interval).open(root.join("store"))?;
+        if orders.commits_by_itself {
+            rows(&store)?.set_policy("tidy", PassPolicy::every(20 * interval, Pass::new()))?;
+        }
+        let run = |number| {
             let step = Step::at(orders.seed, number);
             println!("began {}", number + 1);
             step.run(number, &store, &root)?;
-            if step.commits() {
-                println!("acknowledged {}", number + 1);
+            step.commits().then(|| println!("acknowledged {}", number + 1));
+            Ok(())
+        };
+        let is_save = |number| matches!(Step::at(orders.seed, number), Step::Save);
+        let mut steps = orders.steps.clone();
+        while let Some(number) = steps.next() {
+            if !is_save(number) {
+                run(number)?;
+                continue;
             }
+            let beside = Vec::from_iter(steps.clone().take(5).take_while(|&later| !is_save(later)));
+            steps.start += beside.len() as u64;
+            println!("began {}", number + 1);
+            save_beside(&store, &root, &|| beside.iter().copied().try_for_each(run))?;
+            println!("saved {number}\nacknowledged {}", steps.start);
         }
         store.close().map(|()| println!("acknowledged {}", orders.steps.end))
     };
@@ -92,6 +117,7 @@ impl History {
             at: 0,
             lost_syncs: None,
             commits_by_itself: false,
+            has_data_dir: false,
             most_files: None,
             is_unwatched: false,
         };
@@ -142,10 +168,11 @@ impl History {
             (last("acknowledged ").unwrap_or(opened), last("began ").unwrap_or(start));
         let (dir, root) = (scratch(), self.disk.root());
         copy(&root, dir.path());
+        let options = self.orders.options(dir.path());
         // An open clears away the stage of an interrupted save, which is in the original.
         let read = || {
             let damage = if dir.path().join("store/MARKER").exists() {
-                options().check(dir.path().join("store"))?.damage
+                options.check(dir.path().join("store"))?.damage
             } else {
                 Vec::new()
             };
@@ -154,7 +181,7 @@ impl History {
                 "{damage:?} after {:?}",
                 self.orders
             );
-            State::read(&options().open(dir.path().join("store"))?, dir.path())
+            State::read(&options.open(dir.path().join("store"))?, dir.path())
         };
         let (found, mut state, mut reached) =
             (read().map_err(|error| error.to_string())?, self.sure.1.clone(), None);
@@ -168,17 +195,15 @@ impl History {
                 reached = Some(number);
             }
             let step = Step::at(self.orders.seed, number);
+            state.apply(&step, number);
             if matches!(step, Step::Tag | Step::Save) {
                 self.kept_rows.insert(number, state.rows.clone());
-                let last = if matches!(step, Step::Tag) {
-                    &mut self.last_tag
-                } else {
-                    &mut self.last_save
-                };
-                *last = (start..acknowledged).contains(&number).then_some(number).or(*last);
             }
-            state.apply(&step, number);
+            if matches!(step, Step::Tag) && (start..acknowledged).contains(&number) {
+                self.last_tag = Some(number);
+            }
         }
+        self.last_save = last("saved ").or(self.last_save);
         self.orders.steps.start =
             reached.ok_or(format!("it is at no step from {acknowledged} to {begun}; whether rows and values agree: {agreements:?}"))?;
         self.verify_tags(&dir.path().join("store"))
@@ -188,7 +213,9 @@ impl History {
     fn verify_tags(&self, store: &Path) -> Result<(), String> {
         let tags = Store::tags_of(store).unwrap();
         for tag in &tags {
-            let rows = options()
+            let rows = self
+                .orders
+                .options(store.parent().unwrap())
                 .tag(tag)
                 .open(store)
                 .and_then(|store| State::rows_of(&store))
@@ -250,9 +277,10 @@ fn series(rounds: usize, seed: u64, lost_syncs: Option<&str>) -> Result<String, 
     while faults < rounds {
         let dir = scratch();
         let mut history = History::new(Disk::new(dir.path()), random.u64(..1 << 32));
+        history.orders.has_data_dir = random.bool();
         history.orders.lost_syncs = lost_syncs.map(str::to_owned);
         // Whoever made the directories, such as a child that was killed, may not have synced them.
-        for name in ["store", "shared"].iter().take(random.usize(..=2)) {
+        for name in ["store", "shared", "disk"].iter().take(random.usize(..=3)) {
             std::fs::create_dir(history.disk.root().join(name)).unwrap();
         }
         for _ in 0..25 {
@@ -327,7 +355,19 @@ pub fn during_recovery(rounds: usize, seed: u64) -> String {
 
 /// The harness has to fail if any one kind of sync does nothing.
 pub fn are_noticed_without_syncs(_: usize, seed: u64) -> String {
-    let ends = [".run", ".blob", "/runs", "/db", "MARKER.new", "/store", "/root", "/TAG", "/tags"];
+    let ends = [
+        ".run",
+        ".blob",
+        "/runs",
+        "/db",
+        "MARKER.new",
+        "/store",
+        "/root",
+        "/TAG",
+        "/tags",
+        "/disk/runs",
+        "DISKS.new",
+    ];
     for end in ends {
         assert!(series(1000, seed, Some(end)).is_err(), "nothing needs a sync of {end}");
     }

@@ -4,11 +4,12 @@ use std::fs;
 use std::path::Path;
 
 use crate::files_in;
-use crate::targets::{files, stored, texts};
+use crate::targets::{files, operations, stored, texts};
 
 type Target = (&'static str, fn() -> Vec<Vec<u8>>, fn(&[u8]));
 
-const TARGETS: [Target; 3] = [
+const TARGETS: [Target; 4] = [
+    ("operations", operations::seeds, operations::run),
     ("files", files::seeds, files::run),
     ("texts", texts::seeds, texts::run),
     ("stored", stored::seeds, stored::run),
@@ -41,10 +42,14 @@ pub fn blindly(rounds: usize, seed: u64) -> String {
             }
             input
         };
-        for input in inputs.iter().cloned().chain((0..rounds).map(&mut changed)) {
+        for input in inputs
+            .iter()
+            .cloned()
+            .chain((0..if name == "operations" { rounds / 40 } else { rounds }).map(&mut changed))
+        {
             let outcome = std::panic::catch_unwind(|| run(&input));
             assert!(outcome.is_ok(), "{name} fails on b\"{}\"", input.escape_ascii());
         }
     }
-    format!("{rounds} inputs for each of {} targets", TARGETS.len())
+    format!("{rounds} inputs for each parser, and {} sequences of calls", rounds / 40)
 }

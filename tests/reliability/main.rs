@@ -10,6 +10,7 @@ mod fuzzing;
 mod model;
 mod released;
 mod scarcity;
+mod soak;
 mod system_calls;
 mod targets;
 
@@ -19,7 +20,7 @@ use std::time::Instant;
 /// A campaign takes a number of rounds and a seed, and says what it saw.
 type Campaign = fn(usize, u64) -> String;
 
-const CAMPAIGNS: [(&str, Campaign, usize); 10] = [
+const CAMPAIGNS: [(&str, Campaign, usize); 11] = [
     ("released", released::opens_whole, 1),
     ("random-faults", crashes::at_random, 500),
     ("each-fault", crashes::in_turn, 300),
@@ -29,6 +30,7 @@ const CAMPAIGNS: [(&str, Campaign, usize); 10] = [
     ("snapshots", crashes::snapshots_of_a_live_store, 40),
     ("full-disk", scarcity::full_disk, 6),
     ("few-files", scarcity::few_files, 12),
+    ("soak", soak::levels_off, 16),
     ("fuzz", fuzzing::blindly, 2000),
 ];
 
@@ -65,6 +67,9 @@ fn main() {
                 rounds.parse().unwrap(),
                 seed.parse().unwrap(),
             );
+        }
+        ["mixed-load", dir, seconds] => {
+            return soak::mixed_load(dir.as_ref(), seconds.parse().unwrap());
         }
         ["write-seeds", dir] => return fuzzing::write_seeds(dir.as_ref()),
         ["make-fixture", dir] => return released::make(dir.as_ref()),

@@ -32,6 +32,7 @@ pub enum Step {
     Cache,
     Commit,
     CompactValues,
+    /// A shrink, which drops the rows that have had one push, and a save.
     Save,
     Tag,
 }
@@ -100,9 +101,7 @@ impl Step {
             }),
             Self::Commit => store.commit(),
             Self::CompactValues => store.table("values", Raw)?.compact(Pass::new()).map(drop),
-            Self::Save => rows(store)?
-                .compact(Pass::new().save(Save::Checkpoint, dir.join("saved")))
-                .map(drop),
+            Self::Save => save_beside(store, dir, &|| Ok(())),
             Self::Tag => {
                 // A tag of this name is from a try whose step did not count.
                 let (name, old) = (format!("{number:09}"), Store::tags_of(dir.join("store"))?);
@@ -115,10 +114,24 @@ impl Step {
     }
 }
 
-fn rows(store: &Store) -> Result<RowTable<Embedding>> {
+/// Runs [`Step::Save`], and `others` while it is under way.
+pub fn save_beside(
+    store: &Store,
+    dir: &Path,
+    others: &(dyn Fn() -> Result<()> + Sync),
+) -> Result<()> {
+    let (table, outcome) = (rows(store)?, std::sync::OnceLock::new());
+    let meanwhile = |_, _| _ = outcome.get_or_init(|| table.push(&[], &[]).and_then(|()| others()));
+    let saved = table.compact(
+        Pass::new().shrink().save(Save::Checkpoint, dir.join("saved")).progress(&meanwhile),
+    );
+    outcome.into_inner().unwrap_or(Ok(())).and(saved.map(drop))
+}
+
+pub fn rows(store: &Store) -> Result<RowTable<Embedding>> {
     let accessor =
         Embedding::default().with("dim", DIM)?.with("optimizer", "sgd")?.with("lr", 1)?;
-    store.row_table("rows", accessor.with("init_std", 0)?)
+    store.row_table("rows", accessor.with("init_std", 0)?.with("delete_below_count", 2)?)
 }
 
 fn caches(store: &Store, dir: &Path) -> Result<[Cache; 2]> {
@@ -152,6 +165,7 @@ impl State {
                     };
                 }
             }
+            Step::Save => self.rows.retain(|_, pushes| *pushes > 1),
             _ => {}
         }
     }

@@ -35,24 +35,68 @@ pub fn full_disk(rounds: usize, seed: u64) -> String {
     format!("{rounds} times full")
 }
 
-pub fn on_a_small_disk(place: &Path, rounds: usize, seed: u64) {
-    let (mut history, mut random) =
-        (History::new(Disk::new(place), seed), fastrand::Rng::with_seed(seed));
-    let (root, ballast) = (history.disk.root(), history.disk.root().join("ballast"));
+fn mount(dir: &Path) {
+    fs::create_dir_all(dir).unwrap();
+    let mut command = Command::new("mount");
     assert!(
-        Command::new("mount")
+        command
             .args(["-t", "tmpfs", "-o", "size=40m", "small"])
-            .arg(&root)
+            .arg(dir)
             .status()
             .unwrap()
             .success()
     );
+}
+
+fn fill(ballast: &Path, left: u64) {
+    let mut file = fs::File::create(ballast).unwrap();
+    while file.write_all(&[1; 1 << 16]).is_ok() {}
+    file.set_len(file.metadata().unwrap().len() - left).unwrap();
+}
+
+/// A full disk is passed over, also by a file that has begun on it, and only all of them are an error.
+fn on_several_small_disks(place: &Path) {
+    let disks = ["a", "b", "c"].map(|name| place.join(name));
+    disks.iter().for_each(|disk| mount(disk));
+    fill(&disks[1].join("ballast"), 200_000);
+    let open = || {
+        options()
+            .data_dirs(disks[1..].iter().map(|disk| disk.join("data")))
+            .open(disks[0].join("store"))
+            .unwrap()
+    };
+    let (store, mut value) = (open(), vec![0; 10 << 20]);
+    fastrand::fill(&mut value);
+    let table = store.table("values", emberkv::Raw).unwrap();
+    (0..6).for_each(|key| table.put([key], &value).unwrap());
+    assert!(table.put([6], &value).unwrap_err().to_string().contains("any of the store's 3 disks"));
+    assert_eq!(
+        Vec::from_iter(store.stats().unwrap().disks.iter().map(|disk| disk.disk_bytes >> 20)),
+        [30, 0, 30]
+    );
+    store.close().unwrap();
+
+    // Its room makes the second disk the choice, until the value turns out to be too large for it.
+    fill(&disks[1].join("ballast"), 17 << 20);
+    let (store, key) = (open(), [0]);
+    let table = store.table("values", emberkv::Raw).unwrap();
+    table.delete(key).and_then(|()| table.compact(emberkv::Pass::new())).unwrap();
+    for _ in 0..20 {
+        table.put(key, &value).and_then(|()| store.commit()).unwrap();
+        assert_eq!(table.get(key).unwrap().unwrap(), value);
+        table.delete(key).and_then(|()| table.compact(emberkv::Pass::new())).unwrap();
+    }
+}
+
+pub fn on_a_small_disk(place: &Path, rounds: usize, seed: u64) {
+    on_several_small_disks(place);
+    let (mut history, mut random) =
+        (History::new(Disk::new(place), seed), fastrand::Rng::with_seed(seed));
+    let (root, ballast) = (history.disk.root(), history.disk.root().join("ballast"));
+    mount(&root);
     history.orders.is_unwatched = true;
     for _ in 0..rounds {
-        let mut file = fs::File::create(&ballast).unwrap();
-        while file.write_all(&[1; 1 << 16]).is_ok() {}
-        file.set_len(file.metadata().unwrap().len() - random.u64(..300_000)).unwrap();
-        drop(file);
+        fill(&ballast, random.u64(..300_000));
         history.orders.commits_by_itself = random.bool();
         let said = history.run(2000);
         assert!(said.contains("No space left"), "{said}");

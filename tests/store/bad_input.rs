@@ -111,7 +111,7 @@ fn a_second_owner_and_a_stale_handle_are_refused() {
     let sandbox = Sandbox::new();
     let store = sandbox.open(SMALL).unwrap();
     assert!(matches!(sandbox.open(SMALL), Err(Error::Locked(_))));
-    sandbox.fails("stats store", 1, "is already open");
+    sandbox.fails("tag store name", 1, "is already open");
     assert_refused(store.row_table("../t", Ctr::default()), "cannot name a table");
 
     let [dropped, kept] = ["a", "b"].map(|name| store.row_table(name, Ctr::default()).unwrap());

@@ -86,3 +86,23 @@ fn a_killed_save_leaves_the_last_one_whole_and_loses_no_change() {
     served.extend(read_parts(&sandbox.path("deltas/last/000")));
     assert!(rows(&sandbox.table(options())).iter().all(|(key, row)| served[key][3..] == row[3..]));
 }
+
+#[test]
+#[allow(unsafe_code)]
+fn a_forked_child_is_refused_and_harms_nothing() {
+    let sandbox = Sandbox::new();
+    let store = sandbox.open(8 << 20).unwrap();
+    let table = store.table("t", emberkv::Raw).unwrap();
+    table.put(b"key", b"value").unwrap();
+    let mut status = -1;
+    // SAFETY: the child only makes calls that return before taking a lock, and then exits.
+    unsafe {
+        let child = libc::fork();
+        if child == 0 {
+            libc::_exit(i32::from(table.get(b"key").is_ok() || store.clone().close().is_ok()));
+        }
+        libc::waitpid(child, &mut status, 0);
+    }
+    assert_eq!(status, 0);
+    store.close().unwrap();
+}

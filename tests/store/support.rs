@@ -221,3 +221,12 @@ pub fn frame_of<T: AsRef<str>>(columns: &[Vec<T>]) -> Frame {
     Frame::new(Field::defaults(columns.len()), columns.iter().map(Column::of_texts).collect())
         .unwrap()
 }
+
+/// Waits for something that another thread or process is to bring about.
+pub fn wait_until(mut is_so: impl FnMut() -> bool) {
+    let start = std::time::Instant::now();
+    while !is_so() {
+        assert!(start.elapsed().as_secs() < 60, "it did not come about");
+        std::thread::sleep(std::time::Duration::from_millis(5));
+    }
+}

@@ -42,7 +42,7 @@ pub enum Error {
     /// The handle no longer works: its store was closed, had a failed write or crossed a fork.
     #[error("{0}")]
     Closed(String),
-    /// The caller stopped the work. Nothing was changed.
+    /// The caller stopped the work.
     #[error("it was cancelled")]
     Cancelled,
 }

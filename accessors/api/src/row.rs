@@ -119,7 +119,7 @@ pub trait RowAccessor: Configured {
         Verdict::Keep
     }
 
-    /// Settles whatever a save needs to know about the whole table before it picks rows.
+    /// Settles whatever a [`Role::Extract`] save needs to know about the whole table before it picks rows.
     fn prepare_save(&self, kind: &Self::Save, _rows: &Scan<'_>) -> Result<Self::Save> {
         Ok(kind.clone())
     }
@@ -129,8 +129,8 @@ pub trait RowAccessor: Configured {
         true
     }
 
-    /// Changes a row once a save is durable, and returns whether it did. It sees the rows that
-    /// were left out too.
+    /// Changes a row after a save, and returns whether it did. It sees the rows that were left out too.
+    /// It is not called for an extract, a `changes` save or the kind that an export is.
     fn after_save(&self, _kind: &Self::Save, _row: &mut [f32], _saved: bool) -> bool {
         false
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// Named counts and histograms.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -16,7 +16,7 @@ pub struct Survey {
 }
 
 /// The rows whose value is from this bin's start up to the next one's.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Bin {
     /// The start. The first bin also takes anything lower.
     pub from: f32,

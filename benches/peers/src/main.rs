@@ -1,6 +1,7 @@
 //! Times emberkv beside its peers, on the same work, and checks that their answers agree.
 
 mod keyed;
+mod online;
 mod sides;
 mod stores;
 mod text;
@@ -16,6 +17,8 @@ use clap::Parser;
 enum Benchmark {
     /// A row table larger than its budget, beside a cache over RocksDB.
     Tiered(tiered::Options),
+    /// Training while passes run, beside the same peer during its compaction.
+    Online(online::Options),
     /// Saving and loading Paddle's text, beside `printf` and `strtof`; also tags and changes.
     Text(text::Options),
     /// Gets and puts on a keyed table, beside RocksDB, fjall, redb and sled.
@@ -27,6 +30,7 @@ fn main() {
     let scratch = Path::new(env!("CARGO_MANIFEST_DIR")).join("target");
     match Benchmark::parse() {
         Benchmark::Tiered(options) => tiered::run(&options, &scratch),
+        Benchmark::Online(options) => online::run(&options, &scratch),
         Benchmark::Keyed => keyed::run(&scratch),
         Benchmark::Text(options) => text::run(&options, &scratch),
     }

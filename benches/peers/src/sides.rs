@@ -1,8 +1,9 @@
 //! The two stores under test, behind one interface.
 
 use std::ffi::{CString, c_char, c_void};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use emberkv::ctr::Save;
 use emberkv::{Ctr, Pass, RowTable, Store};
 use libloading::Library;
 
@@ -12,14 +13,15 @@ pub trait Side {
     fn pull(&mut self, keys: &[u64], values: &mut [f32]);
     fn push(&mut self, keys: &[u64], values: &[f32]);
     fn commit(&mut self);
-    fn shrink(&mut self);
+    /// A whole pass, which another thread may run. It saves a base if it has a place and a way to.
+    fn pass(&self, to: Option<PathBuf>) -> Box<dyn Fn() + Send>;
 }
 
 pub struct Ember(Store, RowTable<Ctr>);
 
 impl Ember {
-    pub fn open(dir: &Path, dim: usize, memory: usize) -> Self {
-        let store = Store::options().memory(memory).threads(1).open(dir).unwrap();
+    pub fn open(dir: &Path, dim: usize, memory: usize, threads: usize) -> Self {
+        let store = Store::options().memory(memory).threads(threads).open(dir).unwrap();
         let table = store.row_table("rows", workload::full_rows(dim).unwrap()).unwrap();
         Self(store, table)
     }
@@ -38,8 +40,12 @@ impl Side for Ember {
         self.0.commit().unwrap();
     }
 
-    fn shrink(&mut self) {
-        assert_eq!(self.1.compact(Pass::new().shrink()).unwrap().dropped, 0);
+    fn pass(&self, to: Option<PathBuf>) -> Box<dyn Fn() + Send> {
+        let table = self.1.clone();
+        Box::new(move || {
+            let pass = to.iter().fold(Pass::new().shrink(), |pass, to| pass.save(Save::Base, to));
+            assert_eq!(table.compact(pass).unwrap().dropped, 0);
+        })
     }
 }
 
@@ -97,8 +103,10 @@ impl Side for Rocks {
         self.call("peer_commit");
     }
 
-    fn shrink(&mut self) {
-        self.call("peer_compact");
+    fn pass(&self, _: Option<PathBuf>) -> Box<dyn Fn() + Send> {
+        let (compact, peer) =
+            (self.symbol::<extern "C" fn(usize)>("peer_compact"), self.peer as usize);
+        Box::new(move || compact(peer))
     }
 }
 

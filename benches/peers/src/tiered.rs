@@ -40,7 +40,7 @@ pub fn run(options: &Options, scratch: &Path) {
             let dir = tempfile::tempdir_in(scratch).unwrap();
             measure(&mut *open(dir.path()), dir.path(), dim, rows, options.batches)
         };
-        let ours = measure(&|dir| Box::new(Ember::open(dir, dim, memory)));
+        let ours = measure(&|dir| Box::new(Ember::open(dir, dim, memory, 1)));
         let peer =
             (!options.alone).then(|| measure(&|dir| Box::new(Rocks::open(dir, dim, memory))));
 
@@ -122,7 +122,7 @@ fn measure(side: &mut dyn Side, dir: &Path, dim: usize, rows: u64, batches: usiz
     files(dir).for_each(|mut file| drop(std::io::copy(&mut file, &mut std::io::sink())));
     train(side, &Skew::Zipf.batches(rows, batches / 10, scattered, 4));
     side.commit();
-    figures.push(("Shrink pass, ns a row", per_row(time(|| side.shrink()))));
+    figures.push(("Shrink pass, ns a row", per_row(time(side.pass(None)))));
     let mean = |samples: &[f64]| per_row(samples.iter().sum::<f64>() / samples.len() as f64);
     figures.push(("Disk while training, at a commit, bytes a row", mean(&at_commits)));
     figures.push(("Disk while training, between commits, bytes a row", mean(&between_commits)));

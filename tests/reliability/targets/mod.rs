@@ -1,6 +1,7 @@
 //! What the fuzzers run. `fuzz/` drives these with libFuzzer, and the `fuzz` campaign with blind changes.
 
 pub mod files;
+pub mod operations;
 pub mod stored;
 pub mod texts;
 

@@ -1,0 +1,93 @@
+//! One trainer's speed and batch times while passes run beside it, one after another.
+
+use std::path::Path;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::sides::{Ember, Rocks, Side};
+use crate::time;
+use crate::workload::{BATCH, Skew, pushes, scattered};
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[arg(long, default_value_t = 8)]
+    dim: usize,
+    /// Rows in the table, which is eight times the budget.
+    #[arg(long, default_value_t = 16_000_000)]
+    rows: u64,
+    /// The threads of emberkv.
+    #[arg(long, default_value_t = 1)]
+    threads: usize,
+    /// Whole passes to train beside, with as many batches alone after each.
+    #[arg(long, default_value_t = 3)]
+    passes: usize,
+    /// Leave the peer out, for profiling.
+    #[arg(long)]
+    alone: bool,
+}
+
+pub fn run(options: &Options, scratch: &Path) {
+    let &Options { dim, rows, threads, .. } = options;
+    let (memory, dir) = (rows as usize * (8 + dim) * 4 / 8, tempfile::tempdir_in(scratch).unwrap());
+    println!("D = {dim}, {rows} rows, {} MiB of memory, {threads} threads\n", memory >> 20);
+    println!(
+        "| Pass | Seconds | Alone, ns a key | Beside it | Speed kept | Median batch, ms | 99th percentile | Longest |"
+    );
+    println!("|---|--:|--:|--:|--:|--:|--:|--:|");
+    let passes =
+        [("emberkv, shrink", None), ("emberkv, shrink and base", Some(dir.path().join("base")))];
+    measure(&mut Ember::open(&dir.path().join("ours"), dim, memory, threads), &passes, options);
+    if !options.alone {
+        measure(
+            &mut Rocks::open(&dir.path().join("peer"), dim, memory),
+            &[("Peer, compaction", None)],
+            options,
+        );
+    }
+}
+
+fn measure(
+    side: &mut dyn Side,
+    passes: &[(&str, Option<std::path::PathBuf>)],
+    &Options { dim, rows, passes: count, .. }: &Options,
+) {
+    let (values, mut pulled) = (pushes(dim, true, 1), vec![0.0; BATCH * (3 + dim)]);
+    for keys in Vec::from_iter((0..rows).map(scattered)).chunks(BATCH) {
+        side.push(keys, &values[..keys.len() * (4 + dim)]);
+    }
+    side.commit();
+    let keys = Skew::Zipf.batches(rows, 3000, scattered, 2);
+    let mut batches = keys.chunks(BATCH).cycle();
+    let mut train = |side: &mut dyn Side| {
+        let keys = batches.next().unwrap();
+        time(|| (side.pull(keys, &mut pulled), side.push(keys, &values)).1)
+    };
+    (0..600).for_each(|_| _ = train(side));
+    for (name, to) in passes {
+        let (mut alone, mut beside) = (Vec::new(), Vec::new());
+        for _ in 0..count {
+            let (pass, ended) = (side.pass(to.clone()), &AtomicBool::new(false));
+            std::thread::scope(|scope| {
+                scope.spawn(move || (pass(), ended.store(true, Relaxed)));
+                while !ended.load(Relaxed) {
+                    beside.push(train(side));
+                }
+            });
+            alone.extend((alone.len()..beside.len()).map(|_| train(side)));
+        }
+        let [alone_ns, beside_ns] = [&alone, &beside].map(|times| times.iter().sum::<f64>());
+        let (keys, seconds) = ((beside.len() * BATCH) as f64, beside_ns / 1e9 / count as f64);
+        beside.sort_by(f64::total_cmp);
+        let [median, high, longest] =
+            [50, 99, 100].map(|percent| beside[(beside.len() - 1) * percent / 100]);
+        println!(
+            "| {name} | {seconds:.1} | {:.0} | {:.0} | {:.0}% | {:.1} | {:.1}× | {:.0}× |",
+            alone_ns / keys,
+            beside_ns / keys,
+            100.0 * alone_ns / beside_ns,
+            median / 1e6,
+            high / median,
+            longest / median
+        );
+    }
+}
