@@ -34,6 +34,7 @@ mod region;
 mod rescue;
 mod rows;
 pub mod schedule;
+pub mod sharding;
 mod simd;
 mod store;
 mod sync;

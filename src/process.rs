@@ -1,8 +1,11 @@
-//! Tells a forked child from its parent, without a system call each time.
+//! What is known of this process: whether it has forked, and how much memory it may use.
 
 use std::sync::Once;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
+
+use rustix::process::{Resource, getrlimit};
+use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate};
 
 static FORKS: AtomicU32 = AtomicU32::new(0);
 
@@ -33,4 +36,23 @@ impl Process {
 /// A number that no other process has, not even one that was forked from this.
 pub(crate) fn random_id() -> u64 {
     getrandom::u64().expect("the system has random numbers")
+}
+
+/// The least of the machine's memory, the container's and the process's own limit, and what of that is free.
+pub(crate) fn memory() -> (usize, usize) {
+    let Ok(mut system) = sysinfo::System::new() else { return (0, 0) };
+    system.refresh_memory();
+    let pid = Pid::from_u32(std::process::id());
+    system.refresh_processes_specifics(
+        ProcessesToUpdate::Some(&[pid]),
+        false,
+        ProcessRefreshKind::nothing(),
+    );
+    let group = system
+        .process(pid)
+        .and_then(sysinfo::Process::cgroup_limits)
+        .or_else(|| system.cgroup_limits());
+    let limits = [group.map(|group| group.total_memory), getrlimit(Resource::As).current];
+    let usable = limits.into_iter().flatten().fold(system.total_memory(), u64::min);
+    (usable as usize, usable.min(system.available_memory()) as usize)
 }

@@ -91,8 +91,8 @@ pub fn qualities(loads: &[(f64, usize)]) -> Vec<f64> {
 }
 
 impl Rules {
-    /// The rules of a store's disks. A disk gets no task while its share of room is under half the best.
-    pub const DISKS: Self = Self {
+    /// The rules for [`qualities`]. A resource gets no task while its share of room is under half the best.
+    pub const USUAL: Self = Self {
         min_quality: 0.5,
         cool_down: Duration::from_millis(1),
         patience: Duration::from_millis(10),

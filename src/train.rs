@@ -205,7 +205,7 @@ impl Logs {
         digest.update(bytemuck::bytes_of(&[trainable, table.day().map_or(u64::MAX, u64::from)]));
         let (fingerprint, first_mark) = (digest.digest128(), table.mark().unwrap_or(0));
         let mut job = Job { fingerprint, first_mark, features: self.features.clone() };
-        match table.job().and_then(|text| serde_json::from_str::<Job>(&text).ok()) {
+        match table.meta()?.job.and_then(|text| serde_json::from_str::<Job>(&text).ok()) {
             Some(last) if last.fingerprint == fingerprint && !how.again => {
                 return Ok(last.first_mark);
             }

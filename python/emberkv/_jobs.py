@@ -73,6 +73,7 @@ class Job:
     rate: int | str | None = None
     skip_non_finite: bool = False
     policy: dict[str, object] | None = None
+    shard: tuple[int, int] = (0, 1)
 
     def __post_init__(self) -> None:
         self.servers = whole_number(self.servers, "servers", 32)

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use arrow_array::ffi_stream::{FFI_ArrowArrayStream, RecordBatchStreamReader};
 use arrow_array::{RecordBatch, RecordBatchIterator};
 use emberkv::api::Value;
-use emberkv::frame::{self, Comparison, Encoding, Spec, Work};
+use emberkv::frame::{self, Comparison, Encoding, Part, Spec, Summary, Work};
 use emberkv::matrix::Block;
 use emberkv::{BlockTable, Error};
 use pyo3::prelude::*;
@@ -45,6 +45,15 @@ pub fn arrow_digests<'py>(table: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyBy
 
 #[pyclass(frozen, module = "emberkv._native")]
 pub struct Frame(pub frame::Frame);
+
+/// The rows above a part, and the columns to its left.
+type Corner = (usize, usize);
+
+impl Frame {
+    fn at(&self, (top, left): Corner) -> Part<'_> {
+        Part { frame: &self.0, top, left }
+    }
+}
 
 #[pymethods]
 impl Frame {
@@ -86,6 +95,55 @@ impl Frame {
 
     fn write(&self, py: Python<'_>, path: PathBuf, format: Option<&str>) -> PyResult<()> {
         short(py, || self.0.write(&path, format))
+    }
+
+    fn slice(&self, py: Python<'_>, rows: Span, cols: Span) -> PyResult<Self> {
+        short(py, || self.0.slice(&area(rows, cols, self.0.shape())).map(Self))
+    }
+
+    fn names(&self) -> Vec<&str> {
+        self.0.fields().iter().map(|field| &*field.name).collect()
+    }
+
+    fn has_names(&self) -> bool {
+        self.0.has_names()
+    }
+
+    fn types(&self) -> Vec<&'static str> {
+        self.0.types().into_iter().map(frame::Type::name).collect()
+    }
+
+    /// The frames of each band side by side, and the bands one under another.
+    #[staticmethod]
+    fn grid(py: Python<'_>, bands: Vec<Vec<PyRef<'_, Self>>>) -> PyResult<Self> {
+        let bands = Vec::from_iter(
+            bands.iter().map(|band| Vec::from_iter(band.iter().map(|part| part.0.clone()))),
+        );
+        short(py, || frame::Frame::grid(&bands).map(Self))
+    }
+
+    /// What this part, at `corner` of a frame like `head`, tells.
+    fn summarise<'py>(
+        &self,
+        py: Python<'py>,
+        spec: &str,
+        head: &Self,
+        corner: Corner,
+    ) -> PyResult<Bound<'py, PyBytes>> {
+        let summary =
+            short(py, || Spec::parse(spec)?.plan(&head.0)?.summarise(self.at(corner))?.to_bytes())?;
+        Ok(PyBytes::new(py, &summary))
+    }
+
+    /// The encoder that the summaries of all parts of a frame like this lead to.
+    fn learn(&self, py: Python<'_>, spec: &str, summaries: Vec<Vec<u8>>) -> PyResult<Encoder> {
+        short(py, || {
+            let mut all = Summary::default();
+            summaries.into_iter().try_for_each(|bytes| {
+                Summary::from_bytes(bytes.into()).map(|part| all.merge(part))
+            })?;
+            Spec::parse(spec)?.plan(&self.0)?.learn(all).map(Encoder)
+        })
     }
 
     fn compare(
@@ -211,6 +269,40 @@ impl Encoder {
 
     fn decode(&self, py: Python<'_>, matrix: &Matrix, threads: usize) -> PyResult<Frame> {
         short(py, || self.0.decode(&matrix.0, threads).map(Frame))
+    }
+
+    fn omits(&self) -> bool {
+        self.0.omits()
+    }
+
+    fn omitted(&self, py: Python<'_>, part: &Frame, corner: Corner) -> PyResult<Vec<usize>> {
+        short(py, || self.0.omitted(part.at(corner)))
+    }
+
+    fn apply_part(
+        &self,
+        py: Python<'_>,
+        part: &Frame,
+        corner: Corner,
+        omitted: Vec<usize>,
+        sparse: bool,
+    ) -> PyResult<Matrix> {
+        short(py, || self.0.apply_part(part.at(corner), &omitted, Some(sparse)).map(Matrix))
+    }
+
+    fn decode_part(
+        &self,
+        py: Python<'_>,
+        matrix: &Matrix,
+        start: usize,
+        end: usize,
+    ) -> PyResult<Frame> {
+        short(py, || self.0.decode_part(&matrix.0, start..end, 1).map(Frame))
+    }
+
+    /// Where each column of the frame starts in the matrix, and the matrix's width.
+    fn starts(&self) -> Vec<usize> {
+        self.0.starts().to_vec()
     }
 
     fn metadata(&self, py: Python<'_>) -> PyResult<Frame> {

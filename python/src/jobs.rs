@@ -26,6 +26,7 @@ pub struct Job {
     shrink: bool,
     save: Option<String>,
     dry_run: bool,
+    shard: (usize, usize),
     rate: Option<Size>,
     /// If there is one, the pass is stored and not run.
     policy: Option<Recurrence>,
@@ -79,6 +80,7 @@ impl Job {
     pub fn import<'a>(&self, progress: Progress<'a>, cancel: &'a AtomicBool) -> Import<'a> {
         let import =
             Import::new(self.path.clone().unwrap_or_default()).progress(progress).cancel_on(cancel);
+        let import = import.shard(self.shard.0, self.shard.1);
         let import =
             with(import, &self.day, if self.force { Import::force_day } else { Import::day });
         with(

@@ -12,6 +12,7 @@ mod keys;
 mod matrices;
 mod results;
 mod rows;
+mod sharding;
 mod store;
 
 #[pyo3::pymodule]
@@ -31,6 +32,7 @@ mod _native {
         keys::{hash_ids, hash_objects},
         matrices::{Matrices, Matrix, Traced},
         rows::{RowScan, Rows},
+        sharding::{Parcels, Piece, Router, Routes, checksum, memory, place},
         store::{Store, check, drain, repair, tags_of},
     };
 

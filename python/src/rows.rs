@@ -17,10 +17,29 @@ use crate::jobs::{Job, run_job};
 /// A scan hands over about this many floats at a time.
 const FLOATS_AT_ONCE: usize = 1 << 15;
 
-type Keys<'py> = PyReadonlyArray1<'py, u64>;
+pub type Keys<'py> = PyReadonlyArray1<'py, u64>;
 type Row<'py> = Bound<'py, PyArray1<f32>>;
+pub type Merged<'py> = (Bound<'py, PyArray1<u64>>, Row<'py>);
 /// The widths of a pull and a push, and each field of a row with its length.
-type Shape = (usize, usize, Vec<(&'static str, usize)>);
+pub type Shape = (usize, usize, Vec<(&'static str, usize)>);
+
+pub fn shape_of(accessor: &impl RowAccessor) -> Shape {
+    let sized = |field| match field {
+        Field::Number(name) => (name, 1),
+        Field::List(name, len) => (name, len),
+    };
+    (
+        accessor.pull_width(),
+        accessor.push_width(),
+        accessor.fields().into_iter().map(sized).collect(),
+    )
+}
+
+/// `ends` says where each row ends in `values`.
+pub fn rows_in<'a>(values: &'a [f32], ends: &[u64]) -> Vec<&'a [f32]> {
+    let row = |(&start, &end): (&u64, &u64)| &values[start as usize..end as usize];
+    [0].iter().chain(ends).zip(ends).map(row).collect()
+}
 
 pub enum RowTable {
     Ctr(emberkv::RowTable<Ctr>),
@@ -54,16 +73,7 @@ struct TrainingRun {
 #[pymethods]
 impl Rows {
     fn shape(&self, py: Python<'_>) -> PyResult<Shape> {
-        let sized = |field| match field {
-            Field::Number(name) => (name, 1),
-            Field::List(name, len) => (name, len),
-        };
-        short(py, || {
-            on!(self, table => table.accessor().map(|accessor| {
-                let fields = accessor.fields().into_iter().map(sized).collect();
-                (accessor.pull_width(), accessor.push_width(), fields)
-            }))
-        })
+        short(py, || on!(self, table => Ok(shape_of(&*table.accessor()?))))
     }
 
     fn pull(
@@ -105,7 +115,7 @@ impl Rows {
         &self,
         keys: Keys<'py>,
         values: PyReadonlyArray2<'_, f32>,
-    ) -> PyResult<(Bound<'py, PyArray1<u64>>, Row<'py>)> {
+    ) -> PyResult<Merged<'py>> {
         let (py, keys, values) = (keys.py(), keys.as_slice()?, values.as_slice()?);
         let (keys, values) = short(py, || on!(self, table => table.merge_repeats(keys, values)))?;
         Ok((keys.into_pyarray(py), values.into_pyarray(py)))
@@ -122,17 +132,14 @@ impl Rows {
         Ok(rows.into_iter().map(|row| Some(PyArray1::from_slice(py, &row?))).collect())
     }
 
-    /// `ends` says where each row ends in `values`.
     fn set_rows(
         &self,
         keys: Keys<'_>,
         values: PyReadonlyArray1<'_, f32>,
         ends: Keys<'_>,
     ) -> PyResult<()> {
-        let (py, keys, values, ends) =
-            (keys.py(), keys.as_slice()?, values.as_slice()?, ends.as_slice()?);
-        let row = |(&start, &end): (&u64, &u64)| &values[start as usize..end as usize];
-        let rows: Vec<_> = [0].iter().chain(ends).zip(ends).map(row).collect();
+        let (py, keys, rows) =
+            (keys.py(), keys.as_slice()?, rows_in(values.as_slice()?, ends.as_slice()?));
         short(py, || on!(self, table => table.set_rows(keys, &rows)))
     }
 

@@ -80,9 +80,9 @@ impl Placer {
             let own =
                 waiting.iter().position(|(other, _)| *other == ticket).expect("it is waiting");
             let placed =
-                match round(&tasks, &Vec::from_iter(resources), &Rules::DISKS, now, random)[own] {
+                match round(&tasks, &Vec::from_iter(resources), &Rules::USUAL, now, random)[own] {
                     Fate::Waiting => {
-                        self.changed.wait_for(&mut state, Rules::DISKS.cool_down);
+                        self.changed.wait_for(&mut state, Rules::USUAL.cool_down);
                         continue;
                     }
                     Fate::Placed(disk) => {

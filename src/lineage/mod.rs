@@ -28,6 +28,5 @@ pub use open::CacheOptions;
 pub(crate) use open::OpenCaches;
 pub use record::Listed;
 pub use stats::CacheStats;
-#[cfg(feature = "cli")]
 pub(crate) use table::Entries;
 pub use versions::file_version;

@@ -32,6 +32,7 @@ pub struct Import<'a> {
     pub(super) format: Option<String>,
     day: Option<(u32, bool)>,
     skip_non_finite: bool,
+    shard: [usize; 2],
     pub(super) watch: Watch<'a>,
 }
 
@@ -44,6 +45,7 @@ impl<'a> Import<'a> {
             format: None,
             day: None,
             skip_non_finite: false,
+            shard: [0, 1],
             watch: Watch::default(),
         }
     }
@@ -66,6 +68,11 @@ impl<'a> Import<'a> {
     /// Leaves out and counts the rows that have a non-finite value, instead of failing.
     pub fn skip_non_finite(self) -> Self {
         Self { skip_non_finite: true, ..self }
+    }
+
+    /// Takes only the keys of one [shard](crate::sharding::shard_of), counted from 0. All are still checked.
+    pub fn shard(self, number: usize, shards: usize) -> Self {
+        Self { shard: [number, shards], ..self }
     }
 
     /// Calls `report` now and then, from any thread, with the work done and the work in all.
@@ -136,13 +143,17 @@ pub(crate) fn run<A: RowAccessor>(
     release_freed_memory();
     let read = parallel::map(threads, &shares, |share| {
         let mut ingest = Ingest::new(&store.files, &table.shape, table.salt, memory / threads);
-        let (mut imported, mut skipped) = (0u64, 0);
+        let (mut seen, mut imported, mut skipped) = (0u64, 0u64, 0);
         for part in share.clone() {
             skipped += reader.read(part, &mut |key, row| {
-                imported += u64::from(!row.is_empty());
-                if imported.is_multiple_of(ROWS_PER_CHECK) {
+                seen += 1;
+                if seen.is_multiple_of(ROWS_PER_CHECK) {
                     tick(0)?;
                 }
+                if crate::sharding::shard_of(key, import.shard[1]) != import.shard[0] {
+                    return Ok(());
+                }
+                imported += u64::from(!row.is_empty());
                 ingest.add(key, row)
             })?;
             tick(4 * SHARDS)?;

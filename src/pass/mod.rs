@@ -7,6 +7,7 @@ mod erased;
 mod export;
 mod import;
 mod ingest;
+mod join;
 mod manifest;
 mod plan;
 mod policy;
@@ -29,6 +30,7 @@ pub use export::{Export, Exported};
 pub(crate) use export::{run as export, survey};
 pub(crate) use import::run as import;
 pub use import::{Import, Imported};
+pub use join::{check_joined_save, join_saves};
 pub(crate) use manifest::Position;
 #[cfg(feature = "cli")]
 pub(crate) use manifest::saved_accessor;

@@ -2,9 +2,9 @@
 
 use emberkv_api::{Clock, Error, Result, RowAccessor, Rows};
 
-use crate::simd;
+use crate::{PushOptions, simd};
 
-pub(super) fn check_length(call: &str, keys: usize, width: usize, floats: usize) -> Result<()> {
+pub(crate) fn check_length(call: &str, keys: usize, width: usize, floats: usize) -> Result<()> {
     if keys.checked_mul(width) == Some(floats) {
         return Ok(());
     }
@@ -13,7 +13,22 @@ pub(super) fn check_length(call: &str, keys: usize, width: usize, floats: usize)
     )))
 }
 
-pub(super) fn check_values<A: RowAccessor>(
+/// All of a batch of pushes but its values and its mark.
+pub(crate) fn check_batch<A: RowAccessor>(
+    accessor: &A,
+    keys: &[u64],
+    values: &[f32],
+    options: PushOptions,
+) -> Result<()> {
+    if let Some(rate) = options.learning_rate.filter(|rate| !(0.0..=1e6).contains(rate)) {
+        return Err(Error::bad_input(format!(
+            "the learning rate must be from 0 to 1e6, not {rate}"
+        )));
+    }
+    check_length("push", keys.len(), accessor.push_width(), values.len())
+}
+
+pub(crate) fn check_values<A: RowAccessor>(
     accessor: &A,
     keys: &[u64],
     values: &[f32],
@@ -40,7 +55,7 @@ pub(super) fn check_values<A: RowAccessor>(
 }
 
 /// The stored form of each of the decoded `rows`.
-pub(super) fn encode_rows<A: RowAccessor>(
+pub(crate) fn encode_rows<A: RowAccessor>(
     accessor: &A,
     clock: Clock,
     keys: &[u64],

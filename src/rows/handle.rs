@@ -5,10 +5,10 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
-use emberkv_api::{Clock, Error, Options, Result, Role, RowAccessor, Step, Survey};
+use emberkv_api::{Clock, Error, Options, Result, Role, RowAccessor, Rows, Step, Survey};
 
 use super::batch::{self, Operation};
-use super::checks::{check_length, check_values, encode_rows};
+use super::checks::{check_batch, check_length, check_values, encode_rows};
 use super::operations::{Decoding, Deleting, Pulling, Pushing, Setting, Warming};
 use super::scan::RowScan;
 use crate::pass::{Erased, Watch};
@@ -101,13 +101,8 @@ impl<A: RowAccessor> RowTable<A> {
     /// Pushes with any of the options.
     pub fn push_with(&self, keys: &[u64], values: &[f32], options: PushOptions) -> Result<()> {
         let (accessor, PushOptions { mark, learning_rate, merge }) = (self.accessor()?, options);
-        if let Some(rate) = learning_rate.filter(|rate| !(0.0..=1e6).contains(rate)) {
-            return Err(Error::bad_input(format!(
-                "the learning rate must be from 0 to 1e6, not {rate}"
-            )));
-        }
+        check_batch(&*accessor, keys, values, options)?;
         let width = accessor.push_width();
-        check_length("push", keys.len(), width, values.len())?;
         if merge {
             let (distinct, sums) = self.merge_repeats(keys, values)?;
             // A sum is finite only if its terms are. Those are looked at to name the one at fault.
@@ -149,19 +144,22 @@ impl<A: RowAccessor> RowTable<A> {
     /// Folds the pushes of each key into one, as a dense optimizer would see them. Returns the keys
     /// in order of first appearance, and their pushes.
     pub fn merge_repeats(&self, keys: &[u64], values: &[f32]) -> Result<(Vec<u64>, Vec<f32>)> {
-        let accessor = self.accessor()?;
-        check_length("push", keys.len(), accessor.push_width(), values.len())?;
-        if u32::try_from(keys.len()).is_err() {
-            return Err(Error::bad_input("a batch to merge must have under 2³² keys"));
-        }
-        Ok(super::repeats::merge(&*accessor, keys, values))
+        crate::sharding::merge_repeats(&*self.accessor()?, keys, values)
     }
 
     /// Replaces whole rows, given as [`Self::get_rows`] returns them. A bad one changes nothing.
     pub fn set_rows(&self, keys: &[u64], rows: &[impl AsRef<[f32]>]) -> Result<()> {
-        let (accessor, shape) = (self.accessor()?, &self.table.shape);
+        let accessor = self.accessor()?;
+        self.set_stored(keys, |clock| encode_rows(&*accessor, clock, keys, rows))
+    }
+
+    pub(crate) fn set_stored(
+        &self,
+        keys: &[u64],
+        rows: impl FnOnce(Clock) -> Result<Rows>,
+    ) -> Result<()> {
         self.batch(true, keys, 0.., |meta| {
-            Ok(Setting { shape, rows: encode_rows(&*accessor, meta.clock, keys, rows)? })
+            Ok(Setting { shape: &self.table.shape, rows: rows(meta.clock)? })
         })
     }
 
@@ -355,9 +353,12 @@ impl<A: RowAccessor> RowTable<A> {
         self.table.settings.lock().accessor(&self.table.name)
     }
 
-    #[cfg(feature = "ctr")]
-    pub(crate) fn job(&self) -> Option<String> {
-        self.table.meta().job
+    pub(crate) fn meta(&self) -> Result<Meta> {
+        self.check().map(|()| self.table.meta())
+    }
+
+    pub(crate) fn core(&self) -> &Core {
+        &self.table
     }
 
     fn clock(&self) -> Clock {
@@ -369,7 +370,7 @@ impl<A: RowAccessor> RowTable<A> {
         if self.shared().check_process().is_ok() { read() } else { T::default() }
     }
 
-    fn shared(&self) -> &Shared {
+    pub(crate) fn shared(&self) -> &Shared {
         self.store.shared()
     }
 

@@ -1,12 +1,12 @@
 //! Row tables: fixed-width rows under `u64` keys, pulled and pushed in batches.
 
 mod batch;
-mod checks;
+pub(crate) mod checks;
 mod handle;
 mod hash;
 mod operations;
 mod reader;
-mod repeats;
+pub(crate) mod repeats;
 mod scan;
 mod shard;
 

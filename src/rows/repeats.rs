@@ -6,7 +6,7 @@ use super::hash::Salt;
 use crate::simd::dispatch;
 
 /// The distinct keys in order of first appearance, and their merged pushes.
-pub(super) fn merge<A: RowAccessor>(
+pub(crate) fn merge<A: RowAccessor>(
     accessor: &A,
     keys: &[u64],
     values: &[f32],
@@ -51,7 +51,7 @@ fn bits(mut mask: u64) -> impl Iterator<Item = usize> {
 /// The distinct keys, and each key's place among them. Unlike a general map, this does not
 /// branch on whether the key is new.
 #[inline(always)]
-fn number(keys: &[u64]) -> (Vec<u64>, Vec<u32>) {
+pub(crate) fn number(keys: &[u64]) -> (Vec<u64>, Vec<u32>) {
     const EMPTY: u32 = u32::MAX;
     let (salt, mask) = (Salt(fastrand::u64(..)), (2 * keys.len()).next_power_of_two() - 1);
     let (mut slots, mut distinct, mut len) = (vec![EMPTY; mask + 1], vec![0; keys.len()], 0);

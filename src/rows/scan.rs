@@ -33,14 +33,16 @@ impl<A: RowAccessor> RowScan<A> {
         })
     }
 
-    fn advance(&mut self) -> Result<Option<(u64, Vec<f32>)>> {
+    /// What `take` makes of the next key and its row as it is stored.
+    pub(crate) fn next_stored<T>(
+        &mut self,
+        take: impl FnOnce(u64, &[f32]) -> T,
+    ) -> Result<Option<T>> {
         loop {
             match self.reader.as_mut().map(ShardReader::next).transpose()?.flatten() {
                 Some((_, None)) => {}
-                Some((record, Some(stored))) => {
-                    let mut row = Vec::with_capacity(stored.len());
-                    self.accessor.decode(stored, self.clock, &mut row);
-                    return Ok(Some((self.salt.key(record.hash), row)));
+                Some((record, Some(row))) => {
+                    return Ok(Some(take(self.salt.key(record.hash), row)));
                 }
                 None => match self.shards.pop() {
                     Some(cold) => {
@@ -58,6 +60,14 @@ impl<A: RowAccessor> Iterator for RowScan<A> {
     type Item = Result<(u64, Vec<f32>)>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        self.advance().inspect_err(|_| (self.reader, self.shards) = (None, Vec::new())).transpose()
+        let (accessor, clock) = (Arc::clone(&self.accessor), self.clock);
+        let decode = |key, stored: &[f32]| {
+            let mut row = Vec::with_capacity(stored.len());
+            accessor.decode(stored, clock, &mut row);
+            (key, row)
+        };
+        self.next_stored(decode)
+            .inspect_err(|_| (self.reader, self.shards) = (None, Vec::new()))
+            .transpose()
     }
 }

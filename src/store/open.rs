@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use emberkv_api::{AtPath, Error, Result};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use sysinfo::{Pid, Process, ProcessRefreshKind, ProcessesToUpdate};
 
 use super::commit::{Catalog, Committer};
 use super::{Owner, Shared, Store, background, directory, tags};
@@ -148,7 +147,8 @@ impl StoreOptions {
     }
 
     fn resources(&self) -> Result<(usize, usize)> {
-        let memory = self.memory.unwrap_or_else(|| (usable_memory() / 4).max(SMALLEST_BUDGET));
+        let memory =
+            self.memory.unwrap_or_else(|| (crate::process::memory().0 / 4).max(SMALLEST_BUDGET));
         if memory < SMALLEST_BUDGET {
             return Err(Error::bad_input(format!(
                 "memory must be at least 8 MiB, not {memory} bytes"
@@ -210,22 +210,6 @@ fn open_tag(disks: Disks, tag: &str, budget: Arc<Budget>, threads: usize) -> Res
     };
     let tables = records.iter().map(open).collect::<Result<_>>()?;
     Shared::new(disks, files, threads, tables, None)
-}
-
-/// The least of the machine's memory, the container's and the process's own limit.
-fn usable_memory() -> usize {
-    let Ok(mut system) = sysinfo::System::new() else { return 0 };
-    system.refresh_memory();
-    let pid = Pid::from_u32(std::process::id());
-    system.refresh_processes_specifics(
-        ProcessesToUpdate::Some(&[pid]),
-        false,
-        ProcessRefreshKind::nothing(),
-    );
-    let group =
-        system.process(pid).and_then(Process::cgroup_limits).or_else(|| system.cgroup_limits());
-    let limits = [group.map(|group| group.total_memory), getrlimit(Resource::As).current];
-    limits.into_iter().flatten().fold(system.total_memory(), u64::min) as usize
 }
 
 /// A busy table keeps a few hundred runs open, and the usual soft limit is 1,024 files.

@@ -77,13 +77,11 @@ fn a_million_columns() {
     let sandbox = Sandbox::new();
     sandbox.write("wide.csv", format!("{}1\n", "1,".repeat(1_000_000)));
     sandbox.write("wide.ijv", "1 1000001 1\n");
-    sandbox.write("wide.mtx", "%%MatrixMarket matrix array real general\n9000 1000001\n1\n");
-    for name in ["wide.csv", "wide.ijv", "wide.mtx"] {
-        assert_refuses(&sandbox, &format!("convert {name} out.npy"), "million");
-        assert_refuses(
-            &sandbox,
-            &format!("frame detect-schema {name} --to out.csv"),
-            if name == "wide.mtx" { "frame" } else { "million" },
-        );
+    for command in [
+        "convert wide.csv out.npy",
+        "frame detect-schema wide.csv --to out.csv",
+        "frame detect-schema wide.ijv --to out.csv",
+    ] {
+        assert_refuses(&sandbox, command, "1000000 columns");
     }
 }

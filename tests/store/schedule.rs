@@ -5,7 +5,7 @@ use std::time::Duration;
 use emberkv::schedule::{Fate, Resource, Rng, Rules, Task, qualities, round};
 use proptest::prelude::*;
 
-const RULES: Rules = Rules::DISKS;
+const RULES: Rules = Rules::USUAL;
 const GOOD: Resource = Resource { quality: 1.0, given: None };
 
 fn ms(millis: u64) -> Duration {

@@ -37,7 +37,12 @@ fn read<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     let refuse = |cause: &dyn std::fmt::Display| {
         Error::bad_input(format!("the value is not a {}: {cause}", std::any::type_name::<T>()))
     };
-    let value = T::deserialize(&mut reader).map_err(|cause| refuse(&cause))?;
+    let value = T::deserialize(&mut reader).map_err(|cause| match cause {
+        rmp_serde::decode::Error::DepthLimitExceeded => {
+            Error::bad_input("the value is nested more than 64 deep")
+        }
+        cause => refuse(&cause),
+    })?;
     if reader.get_ref().is_empty() { Ok(value) } else { Err(refuse(&"bytes are left over")) }
 }
 
@@ -56,8 +61,7 @@ impl<T: Serialize + DeserializeOwned + 'static> Accessor for Typed<T> {
     fn encode<'a>(&self, value: &'a T) -> Result<Cow<'a, [u8]>> {
         let bytes = rmp_serde::to_vec_named(value).map_err(Error::bad_input)?;
         // A value that is nested too deeply to read must not get in.
-        Typed::check_bytes(&bytes)
-            .map_err(|_| Error::bad_input("the value is nested more than 64 deep"))?;
+        Typed::check_bytes(&bytes)?;
         Ok(Cow::Owned(bytes))
     }
 

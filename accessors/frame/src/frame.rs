@@ -166,6 +166,26 @@ impl Frame {
         )
     }
 
+    /// The frames of each band side by side, and the bands one under another. Names are the first band's.
+    pub fn grid(bands: &[Vec<Self>]) -> Result<Self> {
+        let join = |band: &Vec<Self>| {
+            let own = band
+                .iter()
+                .flat_map(|part| part.fields.iter().zip(std::iter::repeat(part.has_names())));
+            let name = |(number, (field, has_name)): (usize, (&Field, bool))| {
+                if has_name {
+                    field.clone()
+                } else {
+                    Field { name: format!("C{number}"), ..field.clone() }
+                }
+            };
+            let columns = band.iter().flat_map(|part| part.columns.iter().cloned()).collect();
+            Self::new(Vec::from_iter((1..).zip(own).map(name)), columns)
+        };
+        let bands: Vec<_> = bands.iter().map(join).collect::<Result<_>>()?;
+        bands.first().map_or_else(|| Self::empty(Vec::new(), &[]), |head| Self::stack(head, &bands))
+    }
+
     /// Bad input that names a cell. The frame's first row is row `top` of a larger one.
     pub(crate) fn error(&self, top: usize, col: usize, (row, cause): Fault) -> Error {
         Error::bad_input(format!(

@@ -232,6 +232,11 @@ impl Encoder {
         })
     }
 
+    /// Whether any row may be dropped.
+    pub fn omits(&self) -> bool {
+        self.plan.steps.iter().any(|step| step.omit)
+    }
+
     /// The rows of the whole frame that omit drops because of this part.
     pub fn omitted(&self, part: Part<'_>) -> Result<Vec<usize>> {
         let (chunk, cols) = part.chunk(&self.plan)?;

@@ -185,6 +185,11 @@ impl Encoder {
         self.starts[self.plan.cols()]
     }
 
+    /// Where each column of the frame starts in the matrix, and last the matrix's width.
+    pub fn starts(&self) -> &[usize] {
+        &self.starts
+    }
+
     /// A name for each column of the matrix. A dummycoded one is `name_token` or `name_number`.
     pub fn names(&self) -> Vec<String> {
         let of_column = |col: usize| {

@@ -235,7 +235,7 @@ impl Encoding {
         let (cols, threads) = (0..self.cols.len(), self.work.threads());
         if let (None, Input::Frame(frame)) = (&self.workers, &self.input)
             && !self.work.sparse.unwrap_or_else(|| self.encoder.is_sparse())
-            && !self.encoder.plan.steps.iter().any(|step| step.omit)
+            && !self.encoder.omits()
         {
             return self.encoder.emit_directly(frame, &self.reopen()?.1, threads);
         }

@@ -20,6 +20,7 @@ use super::Source;
 /// A piece and the ends of its cells stay in a core's own cache.
 const PIECE_BYTES: usize = 256 << 10;
 const LONGEST_ROW: usize = 16 << 20;
+const TOO_LONG: &str = "the row is longer than 16 MiB; is a quote left open?";
 
 /// The pieces of a CSV file or of all its parts, in order.
 pub struct Csv {
@@ -123,6 +124,9 @@ impl Csv {
         let mut part = Text::open(&source.parts[0], source)?;
         let (dialect, body) = Dialect::of(source, &part)?;
         part.take(body);
+        if dialect.cols == 0 && part.pending.len() > LONGEST_ROW {
+            return Err(part.error(TOO_LONG));
+        }
         Ok(Self { source: source.clone(), dialect: Arc::new(dialect), part, next_part: 1 })
     }
 
@@ -186,7 +190,7 @@ impl Csv {
                     dialect: Arc::clone(&self.dialect),
                 }));
             } else if part.pending.len() > LONGEST_ROW {
-                return Err(part.error("the row is longer than 16 MiB; is a quote left open?"));
+                return Err(part.error(TOO_LONG));
             } else if !part.is_read {
                 part.read(PIECE_BYTES.max(part.pending.len()))?;
                 continue;
