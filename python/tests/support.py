@@ -1,6 +1,9 @@
+import re
 import subprocess
 import sys
 from pathlib import Path
+
+import pytest
 
 ROOT = Path(__file__).parents[2]
 
@@ -17,3 +20,8 @@ def python(*arguments, cwd=None):
 
 def rows_of(table):
     return {key: row.tolist() for key, row in table.scan()}
+
+
+def examples_in(page):
+    found = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
+    return [pytest.param(code, id=f"{page.name}-{number}") for number, code in enumerate(found)]

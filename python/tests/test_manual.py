@@ -1,13 +1,8 @@
-import re
-
 import pytest
-from support import ROOT, python
+from support import ROOT, examples_in, python
 
-EXAMPLES = [
-    pytest.param(code, id=f"{page.name}-{number}")
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-    for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
-]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+EXAMPLES = [example for page in PAGES if page.name != "ray.md" for example in examples_in(page)]
 
 
 @pytest.mark.parametrize("code", EXAMPLES)

@@ -15,11 +15,15 @@ use crate::table::Image;
 /// A thread this much nicer gets a tenth of a core that another wants, and all of an idle one.
 #[cfg(target_os = "linux")]
 const NICENESS: i32 = 10;
-/// A job that waits for its rate looks this often for whether it has been cancelled.
+/// A job that rests looks this often for whether it has been cancelled.
 const LONGEST_SLEEP: Duration = Duration::from_millis(20);
+
+/// In times the work before it.
+const LONGEST_REST: f32 = 7.0;
 
 thread_local! {
     static HAS_MADE_WAY: Cell<bool> = const { Cell::new(false) };
+    static LAST_TICK: Cell<Option<Instant>> = const { Cell::new(None) };
 }
 
 /// Told of the records read. An error stops the job.
@@ -31,6 +35,20 @@ pub(super) fn in_background<T: Send>(work: impl FnOnce() -> T + Send) -> T {
     outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
+/// Batches have come since the last tick. A lower priority leaves them the processor, and resting for
+/// `rest` times as long as the work took spares what no priority covers: the disk, and work in the kernel.
+fn make_way(rest: f32) {
+    if !HAS_MADE_WAY.replace(true) {
+        // Elsewhere a priority is the whole process's.
+        #[cfg(target_os = "linux")]
+        let _ = rustix::process::getpriority_process(None)
+            .and_then(|own| rustix::process::setpriority_process(None, own.max(NICENESS)));
+    }
+    LAST_TICK
+        .get()
+        .inspect(|last| std::thread::sleep(last.elapsed().min(LONGEST_SLEEP).mul_f32(rest)));
+}
+
 /// Counts the records read of `image`, at up to `rate` bytes a second. It is for [`in_background`].
 pub(super) fn ticker<'a>(
     store: &'a Shared,
@@ -40,14 +58,16 @@ pub(super) fn ticker<'a>(
 ) -> impl Fn(u64) -> Result<()> + Sync + use<'a> {
     let (done, total, start) = (AtomicU64::new(0), image.records(), Instant::now());
     let seconds = rate.map_or(0.0, |rate| image.bytes() as f64 / rate as f64);
+    // Beside batches it takes an eighth of the cores, and a quarter of those that they cannot use.
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let share = cores as f32 / 8.0 + cores.saturating_sub(store.threads) as f32 / 4.0;
+    let rest = (store.threads as f32 / share - 1.0).clamp(0.0, LONGEST_REST);
     move |records| {
         URGENCY.set(Urgency::Pass);
-        if store.is_in_use.load(Relaxed) && !HAS_MADE_WAY.replace(true) {
-            // Elsewhere a priority is the whole process's.
-            #[cfg(target_os = "linux")]
-            let _ = rustix::process::getpriority_process(None)
-                .and_then(|own| rustix::process::setpriority_process(None, own.max(NICENESS)));
+        if store.is_in_use.swap(false, Relaxed) {
+            make_way(rest);
         }
+        LAST_TICK.set(Some(Instant::now()));
         let done = (done.fetch_add(records, Relaxed) + records).min(total);
         watch.report(store, done, total)?;
         let early = || seconds * done as f64 / total.max(1) as f64 - start.elapsed().as_secs_f64();

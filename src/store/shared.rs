@@ -45,7 +45,7 @@ pub(crate) struct Shared {
     /// `None` in a tag, and once the store is closed.
     pub(super) committer: Mutex<Option<Committer>>,
     pub(super) signals: Signals,
-    /// Whether a batch has come since the last pass began.
+    /// Whether a batch has come since a pass last looked.
     pub is_in_use: AtomicBool,
     pub(super) process: Process,
     pub(super) closed: AtomicBool,

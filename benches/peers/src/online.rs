@@ -1,4 +1,4 @@
-//! One trainer's speed and batch times while passes run beside it, one after another.
+//! One trainer's speed and batch times, alone and beside a pass.
 
 use std::path::Path;
 use std::sync::atomic::AtomicBool;
@@ -7,6 +7,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use crate::sides::{Ember, Rocks, Side};
 use crate::time;
 use crate::workload::{BATCH, Skew, pushes, scattered};
+
+/// A table slows down as its runs pile up, so both timings start this many batches after a pass.
+const AGE: usize = 600;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -18,7 +21,7 @@ pub struct Options {
     /// The threads of emberkv.
     #[arg(long, default_value_t = 1)]
     threads: usize,
-    /// Whole passes to train beside, with as many batches alone after each.
+    /// Whole passes to train beside, with as many batches alone for each.
     #[arg(long, default_value_t = 3)]
     passes: usize,
     /// Leave the peer out, for profiling.
@@ -46,6 +49,11 @@ pub fn run(options: &Options, scratch: &Path) {
     }
 }
 
+fn age(side: &mut dyn Side, train: &mut impl FnMut(&mut dyn Side) -> f64) {
+    side.pass(None)();
+    (0..AGE).for_each(|_| _ = train(side));
+}
+
 fn measure(
     side: &mut dyn Side,
     passes: &[(&str, Option<std::path::PathBuf>)],
@@ -62,10 +70,10 @@ fn measure(
         let keys = batches.next().unwrap();
         time(|| (side.pull(keys, &mut pulled), side.push(keys, &values)).1)
     };
-    (0..600).for_each(|_| _ = train(side));
     for (name, to) in passes {
         let (mut alone, mut beside) = (Vec::new(), Vec::new());
         for _ in 0..count {
+            age(side, &mut train);
             let (pass, ended) = (side.pass(to.clone()), &AtomicBool::new(false));
             std::thread::scope(|scope| {
                 scope.spawn(move || (pass(), ended.store(true, Relaxed)));
@@ -73,17 +81,17 @@ fn measure(
                     beside.push(train(side));
                 }
             });
+            age(side, &mut train);
             alone.extend((alone.len()..beside.len()).map(|_| train(side)));
         }
-        let [alone_ns, beside_ns] = [&alone, &beside].map(|times| times.iter().sum::<f64>());
-        let (keys, seconds) = ((beside.len() * BATCH) as f64, beside_ns / 1e9 / count as f64);
+        let per_key = |times: &[f64]| times.iter().sum::<f64>() / (times.len() * BATCH) as f64;
+        let (alone_ns, beside_ns) = (per_key(&alone), per_key(&beside));
+        let seconds = beside.iter().sum::<f64>() / 1e9 / count as f64;
         beside.sort_by(f64::total_cmp);
         let [median, high, longest] =
             [50, 99, 100].map(|percent| beside[(beside.len() - 1) * percent / 100]);
         println!(
-            "| {name} | {seconds:.1} | {:.0} | {:.0} | {:.0}% | {:.1} | {:.1}× | {:.0}× |",
-            alone_ns / keys,
-            beside_ns / keys,
+            "| {name} | {seconds:.1} | {alone_ns:.0} | {beside_ns:.0} | {:.0}% | {:.1} | {:.1}× | {:.0}× |",
             100.0 * alone_ns / beside_ns,
             median / 1e6,
             high / median,
