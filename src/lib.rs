@@ -66,6 +66,6 @@ pub use pass::{
 };
 pub use rescue::{Checked, Damage, Loss, Repaired};
 pub use rows::{PushOptions, RowScan, RowTable};
-pub use store::{DiskStats, Stats, Store, StoreOptions, TableStats};
+pub use store::{DiskStats, Stats, Store, StoreOptions, TableStats, Tally};
 #[cfg(feature = "matrix")]
 pub use traced::{Reuse, Traced};

@@ -8,6 +8,7 @@ from ._cache import Cache
 from ._clicks import read_clicks
 from ._errors import (
     BadInputError,
+    CancelledError,
     ClosedError,
     CorruptError,
     Error,
@@ -33,6 +34,7 @@ __all__ = [
     "BadInputError",
     "Batch",
     "Cache",
+    "CancelledError",
     "ClosedError",
     "CorruptError",
     "CtrTable",

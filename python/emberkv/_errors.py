@@ -25,5 +25,9 @@ class VersionError(Error, ValueError):
     """The data is in a format that this release does not know."""
 
 
+class CancelledError(Error, RuntimeError):
+    """Someone else stopped the pass."""
+
+
 class ClosedError(Error, ValueError):
     """The store was closed, had a failed write, or was opened before a fork."""

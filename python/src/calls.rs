@@ -14,6 +14,7 @@ use pyo3::prelude::*;
 use serde::Serialize;
 
 import_exception!(emberkv._errors, BadInputError);
+import_exception!(emberkv._errors, CancelledError);
 import_exception!(emberkv._errors, ClosedError);
 import_exception!(emberkv._errors, CorruptError);
 import_exception!(emberkv._errors, LockedError);
@@ -37,6 +38,7 @@ pub fn raise(error: Error) -> PyErr {
         Error::Locked(_) => LockedError::new_err(message),
         Error::Version(_) => VersionError::new_err(message),
         Error::Closed(_) => ClosedError::new_err(message),
+        Error::Cancelled => CancelledError::new_err(message),
         Error::Io { path, source } => match source.raw_os_error() {
             Some(number) => PyOSError::new_err((number, source.to_string(), path.into_os_string())),
             None => PyOSError::new_err(message),
@@ -54,7 +56,8 @@ fn check_not_in_callback() -> PyResult<()> {
 
 pub fn short<T: Send>(py: Python<'_>, work: impl FnOnce() -> Result<T> + Send) -> PyResult<T> {
     check_not_in_callback()?;
-    py.detach(work).map_err(raise)
+    let outcome = py.detach(work);
+    crate::events::deliver(py).and(outcome.map_err(raise))
 }
 
 /// The same for work that may wait or take a while. It is given a function to call now and then, which
@@ -121,7 +124,7 @@ pub fn long<T: Send>(
         let figures = (watch.done.load(Relaxed), watch.total.load(Relaxed));
         progress.filter(|_| figures.1 > 0).map_or(Ok(()), |tell| tell.call1(py, figures).map(drop))
     };
-    py.detach(|| {
+    let outcome = py.detach(|| {
         std::thread::scope(|scope| {
             let (running, ended) = mpsc::channel::<()>();
             let worker = scope.spawn(move || (work(watch), running).0);
@@ -133,7 +136,8 @@ pub fn long<T: Send>(
             let outcome = worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
             heard.and(outcome.map_err(raise))
         })
-    })
+    });
+    crate::events::deliver(py).and(outcome)
 }
 
 pub fn options(json: &str) -> Result<Options> {

@@ -4,6 +4,7 @@
 mod cache;
 mod calls;
 mod clicks;
+mod events;
 mod fingerprint;
 mod frames;
 mod jobs;
@@ -38,6 +39,12 @@ mod _native {
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    #[pymodule_init]
+    fn init(_module: &Bound<'_, PyModule>) -> PyResult<()> {
+        super::events::listen();
+        Ok(())
+    }
 
     #[pyfunction]
     fn run_command(py: Python<'_>, arguments: Vec<OsString>) -> u8 {

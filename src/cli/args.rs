@@ -53,6 +53,14 @@ pub(super) enum Command {
     #[cfg(feature = "frame")]
     Frame(super::frames::Frames),
     Lineage(super::lineage::Lineage),
+    /// Print the script that completes commands in a shell
+    #[command(
+        after_help = "Example: emberkv completions bash > ~/.local/share/bash-completion/completions/emberkv"
+    )]
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
 }
 
 #[derive(clap::Args)]
@@ -159,6 +167,11 @@ pub(super) struct Files {
     pub servers: u32,
 }
 
+/// clap takes `{n}` for a line break, unless an empty change of style is inside it.
+pub(super) fn literally(help: &str) -> String {
+    help.replace("{n}", "{\x1b[0mn}")
+}
+
 /// What a pass does.
 #[derive(clap::Args)]
 #[group(args = ["shrink", "save", "rate"])]
@@ -169,8 +182,8 @@ pub(super) struct Steps {
     /// For a CTR table: checkpoint, delta, base, day-end, hot or changes
     #[arg(long, value_name = "KIND", requires = "to")]
     save: Option<String>,
-    /// Where to save; {n} is the save's number, and several tables go to DIR/<table>/
     #[arg(long, value_name = "DIR", requires = "save")]
+    #[arg(help = literally("Where to save; {n} is the save's number, and several tables go to DIR/<table>/"))]
     to: Option<PathBuf>,
     #[command(flatten)]
     files: Files,

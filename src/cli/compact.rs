@@ -13,7 +13,7 @@ use crate::{Pass, Report, Result};
 
 /// Shrink and save tables, or just reclaim their space; a store that is open has its owner do it
 #[derive(clap::Args)]
-#[command(after_help = "Example: emberkv compact model.ember --shrink --save delta --to 'out/{n}'")]
+#[command(after_help = super::args::literally("Example: emberkv compact model.ember --shrink --save delta --to 'out/{n}'"))]
 pub(super) struct Compact {
     /// The directory of a store or a shared cache
     store: PathBuf,

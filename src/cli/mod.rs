@@ -12,6 +12,7 @@ mod lineage;
 #[cfg(feature = "matrix")]
 mod matrices;
 mod output;
+mod page;
 mod policy;
 mod printer;
 mod registry;
@@ -24,17 +25,17 @@ mod train;
 mod transfer;
 
 use std::ffi::OsString;
-use std::io::ErrorKind;
+use std::io::{ErrorKind, Write};
 use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use args::{Arguments, Command};
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use output::Output;
 pub use registry::Registry;
 
-use crate::api::Configured;
+use crate::api::{AtPath, Configured};
 use crate::lineage::{CacheOptions, Entries, is_cache};
 use crate::pass::Watch;
 use crate::store::{Request, mailbox};
@@ -66,7 +67,7 @@ impl Context {
         let progress = output::follow(&bar);
         for _ in 0..OWNER_PATIENCE.1 {
             let answer = match self.open(path) {
-                Err(Error::Locked(_)) => request
+                Err(Error::Locked(_)) if !self.options.names_data_dirs() => request
                     .anchor()
                     .and_then(|()| mailbox::ask(path, &request, OWNER_PATIENCE.0, &progress))?,
                 store => {
@@ -138,6 +139,11 @@ pub fn run_with(registry: Registry, arguments: impl IntoIterator<Item = OsString
         Command::Convert(convert) => convert.run(&context),
         #[cfg(feature = "frame")]
         Command::Frame(frames) => frames.run(&context),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "emberkv", &mut script);
+            std::io::stdout().write_all(&script).at(output::STDOUT.as_ref())
+        }
         Command::Lineage(lineage) => lineage.run(&context),
     };
     match outcome {

@@ -15,7 +15,7 @@ use crate::{PassPolicy, Result, StoredPolicy};
 /// Store a pass for the store's owner to run in the background, or list a table's policies
 #[derive(clap::Args)]
 #[command(
-    after_help = "Example: emberkv policy model.ember clicks daily --every 1d --shrink --save base --to 'out/{n}' --keep 7",
+    after_help = super::args::literally("Example: emberkv policy model.ember clicks daily --every 1d --shrink --save base --to 'out/{n}' --keep 7"),
     group = clap::ArgGroup::new("change").args(["every", "delete"]).requires("name"),
     mut_group("Steps", |group| group.requires("every").conflicts_with("delete"))
 )]

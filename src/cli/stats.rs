@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use emberkv_api::Bin;
+use emberkv_api::{AtPath, Bin};
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
-use super::Context;
 use super::output::{count, grid, optional, printable, size};
+use super::{Context, page};
 use crate::store::Request;
 use crate::{DiskStats, Result, TableStats};
 
@@ -15,38 +16,39 @@ const BAR_WIDTH: u64 = 30;
 
 /// Describe a store's tables and their rows; with --json, their options too
 #[derive(clap::Args)]
-#[command(after_help = "Example: emberkv stats model.ember")]
+#[command(after_help = "Example: emberkv stats model.ember --html model.html")]
 pub(super) struct Stats {
     /// The directory of a store or a shared cache
     store: PathBuf,
     /// Leave out what takes a read of every row
     #[arg(long)]
     brief: bool,
+    /// Also write a page with charts
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+}
+
+pub(super) struct Summary {
+    /// Without its tables.
+    pub stats: crate::Stats,
+    pub tags: Vec<String>,
+    pub tables: Vec<Table>,
 }
 
 #[derive(Serialize)]
-struct Summary {
-    memory_budget: usize,
-    memory_used: usize,
-    tags: Vec<String>,
-    disks: Vec<DiskStats>,
-    tables: Vec<Table>,
-}
-
-#[derive(Serialize)]
-struct Table {
+pub(super) struct Table {
     #[serde(flatten)]
-    stats: TableStats,
+    pub stats: TableStats,
     #[serde(flatten)]
-    survey: Option<Survey>,
+    pub survey: Option<Survey>,
 }
 
 /// An accessor's survey, as it comes from the store's owner.
 #[derive(Serialize, Deserialize)]
-struct Survey {
+pub(super) struct Survey {
     #[serde(flatten)]
-    counts: BTreeMap<String, u64>,
-    histograms: BTreeMap<String, Vec<Bin>>,
+    pub counts: BTreeMap<String, u64>,
+    pub histograms: BTreeMap<String, Vec<Bin>>,
 }
 
 impl Stats {
@@ -57,7 +59,7 @@ impl Stats {
                 (entries.len() as u64, entries.iter().map(|entry| entry.bytes).sum());
             let seconds: f64 =
                 entries.iter().fold(0.0, |sum, entry| sum + entry.cost.as_secs_f64());
-            let fields = serde_json::json!({"entries": len, "disk_bytes": bytes, "disk_budget": budget, "compute_seconds": seconds});
+            let fields = json!({"entries": len, "disk_bytes": bytes, "disk_budget": budget, "compute_seconds": seconds});
             let text = || {
                 format!(
                     "{} entries in {} of {}, which took {seconds:.1} s to compute.",
@@ -66,19 +68,28 @@ impl Stats {
                     size(budget)
                 )
             };
+            self.write_page(|title| page::of_cache(title, &text()))?;
             return context.output.summary(&fields, text);
         }
         let request = Request::Stats { brief: self.brief };
-        let (stats, surveys, tags): (crate::Stats, Vec<_>, _) =
+        let (mut stats, surveys, tags): (crate::Stats, Vec<_>, _) =
             context.ask(&self.store, request, "Reading")?;
-        let crate::Stats { memory_budget, memory_used, tables, disks, .. } = stats;
-        let tables = tables
-            .into_iter()
+        let tables = stats
+            .tables
+            .drain(..)
             .zip(surveys)
             .map(|(stats, survey)| Table { stats, survey })
             .collect();
-        let summary = Summary { memory_budget, memory_used, tags, tables, disks };
-        context.output.summary(&summary, || summary.text())
+        let (mut fields, summary) = (json!(stats), Summary { stats, tags, tables });
+        (fields["tables"], fields["tags"]) = (json!(summary.tables), json!(summary.tags));
+        self.write_page(|title| page::of_store(title, &summary))?;
+        context.output.summary(&fields, || summary.text())
+    }
+
+    fn write_page(&self, page: impl FnOnce(&str) -> String) -> Result<()> {
+        self.html.as_ref().map_or(Ok(()), |file| {
+            std::fs::write(file, page(&self.store.to_string_lossy())).at(file)
+        })
     }
 }
 
@@ -117,11 +128,11 @@ impl Summary {
                 stats.is_in_pass.then(|| format!("A pass over `{}` is under way.", stats.name)),
             );
         }
-        if self.disks.len() > 1 {
+        if self.stats.disks.len() > 1 {
             let row = |disk: &DiskStats| {
                 [printable(&disk.path), size(disk.disk_bytes), size(disk.free_bytes)]
             };
-            parts.push(grid(["Directory", "Holds", "Free"], self.disks.iter().map(row)));
+            parts.push(grid(["Directory", "Holds", "Free"], self.stats.disks.iter().map(row)));
         }
         if !self.tags.is_empty() {
             parts.push(format!("Tags: {}", self.tags.join(", ")));

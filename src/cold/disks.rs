@@ -98,17 +98,19 @@ impl Disks {
         let refuse = |dir: &Path, cause: String| {
             Err(Error::bad_input(format!("{} cannot be a data directory: {cause}", dir.display())))
         };
-        for label in &self.labels {
-            // A plain copy of a store would delete the files of the original.
-            let found: Option<Label> = read(&label.dir.join(LABEL))?;
-            let owner = found.filter(|found| found.dir == label.dir).map(|found| found.store);
-            let is_listed_by = |other: &Path| {
-                let list = read::<Vec<Label>>(&other.join(LIST)).ok().flatten().unwrap_or_default();
-                list.iter().any(|listed| listed.id == label.id)
-            };
-            if let Some(owner) = owner.filter(|owner| *owner != store && is_listed_by(owner)) {
-                let cause = format!("{} has it; copy a store with `snapshot`", owner.display());
-                return refuse(&label.dir, cause);
+        // Two stores in one directory would delete each other's files, as would a store and its plain copy.
+        for dir in &self.roots[1..] {
+            let Some(found) = read::<Label>(&dir.join(LABEL))? else { continue };
+            let owned =
+                read::<Vec<Label>>(&found.store.join(LIST)).ok().flatten().unwrap_or_default();
+            if found.dir == *dir
+                && found.store != store
+                && owned.iter().any(|own| own.id == found.id)
+            {
+                return refuse(
+                    dir,
+                    format!("{} has it; copy a store with `snapshot`", found.store.display()),
+                );
             }
         }
         for dir in &self.unlisted {

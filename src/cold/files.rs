@@ -177,7 +177,10 @@ impl NewFile {
                 Some(self.stored.disk),
             )?;
             moved.append_file(&self.stored.path)?;
+            // A power cut must not bring the first part back under the same name.
+            let dir = files.dirs[self.stored.disk].clone();
             *self = moved;
+            sync(&dir)?;
         }
         self.len += more;
         Ok(())

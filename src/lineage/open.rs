@@ -17,6 +17,14 @@ use crate::{Policy, Store, StoreOptions};
 #[derive(Default)]
 pub(crate) struct OpenCaches(Mutex<HashMap<u64, Weak<Tiers>>>);
 
+impl OpenCaches {
+    /// The counts of the cache in the table with this id, without its sizes.
+    pub fn stats(&self, id: u64) -> Option<super::CacheStats> {
+        let tiers = self.0.lock().get(&id)?.upgrade()?;
+        Some(tiers.memory.state.lock().stats.clone())
+    }
+}
+
 /// How to open a shared cache.
 #[derive(Clone, Debug, Default)]
 #[must_use]

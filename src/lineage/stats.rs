@@ -1,9 +1,9 @@
 //! What a cache has done.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// Counts since this process opened the cache, and its present size.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct CacheStats {
     /// Hits that found the value in memory.

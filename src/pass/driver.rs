@@ -149,7 +149,9 @@ pub(super) fn drive<A: Configured, S: SaveKind>(
         let (revision, staging) = (revision.map(|(revision, _)| revision), staging.as_ref());
         let swept = kind.sweep(Frozen { accessor, image, revision, staging, tick })?;
         let seal = |(staging, save): (&Staging<'_>, _)| {
-            staging.seal(Manifest::new(table, &meta, save, swept.format, swept.report.saved))
+            let mut manifest = Manifest::new(table, &meta, save, swept.format, swept.report.saved);
+            manifest.policy = pass.policy.map(str::to_owned);
+            staging.seal(manifest)
         };
         let manifest = staging.zip(save).map(seal).transpose()?;
         Ok::<_, Error>((swept, manifest))
@@ -181,6 +183,7 @@ pub(super) fn drive<A: Configured, S: SaveKind>(
     conclude(store, table, &conclusion)?;
     drop(conclusion);
     store.commit_or_poison()?;
+    store.counters.passes.add(start.elapsed());
     tracing::info!(
         table = table.name,
         report.kept,

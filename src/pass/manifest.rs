@@ -48,6 +48,9 @@ pub(super) struct Manifest {
     pub accessor: String,
     pub kind: String,
     pub role: Role,
+    /// The policy that made it, and may delete it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub policy: Option<String>,
     /// The save that must be loaded before this one.
     pub follows: Option<Id>,
     pub format: String,
@@ -187,6 +190,7 @@ impl Manifest {
             accessor: meta.accessor.clone(),
             kind: kind.name().to_owned(),
             role: kind.role(),
+            policy: None,
             follows: match kind.role() {
                 Role::Delta => meta.last_delta.map(Id),
                 Role::Changes => meta.last_changes.map(Id),

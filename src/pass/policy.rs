@@ -16,6 +16,8 @@ use crate::keyed::Now;
 use crate::store::{Shared, check_name};
 use crate::table::{Core, Meta};
 
+/// A policy that is always due leaves this gap for passes that wait for its table.
+const TURN_FOR_OTHERS: Duration = Duration::from_millis(10);
 const DAY_MILLIS: u64 = 86_400_000;
 /// A pass that failed is tried again after this long, or when it is next due if that is sooner.
 const RETRY_MILLIS: u64 = 600_000;
@@ -79,7 +81,7 @@ impl PassPolicy<String> {
         self.plan.save.as_ref().map(|(kind, _)| (table.erased()?.role_of)(kind)).transpose()
     }
 
-    fn check(&self, table: &Core) -> Result<()> {
+    fn check(&self, store: &Shared, table: &Core) -> Result<()> {
         let to = self.plan.save.as_ref().map(|(_, to)| to.to_str());
         let is_numbered = to.flatten().is_some_and(|to| to.contains("{n}"));
         let builds_on_others = matches!(self.role(table)?, Some(Role::Delta | Role::Changes));
@@ -96,6 +98,10 @@ impl PassPolicy<String> {
             (
                 self.plan.rate == Some(0) || self.keep == Some(0),
                 "its rate, and the saves to keep, must be above 0",
+            ),
+            (
+                to.flatten().is_some_and(|to| store.disks.locate(to.as_ref()).is_some()),
+                "its path is inside the store",
             ),
             (to == Some(None), "its path is not UTF-8"),
             (
@@ -121,14 +127,14 @@ impl StoredPolicy {
     }
 
     /// Its saves that are still there, oldest first.
-    fn saves(&self, meta: &Meta) -> Vec<(PathBuf, Manifest)> {
-        let Some((kind, to)) = &self.policy.plan.save else { return Vec::new() };
+    fn saves(&self, name: &str, meta: &Meta) -> Vec<(PathBuf, Manifest)> {
+        let Some((_, to)) = &self.policy.plan.save else { return Vec::new() };
         let own = |number| {
             let path = numbered(&to.to_string_lossy(), number);
             let save = Manifest::read(&path).ok()??;
             (save.table_id == Id(meta.id)
                 && save.number == number
-                && save.kind.eq_ignore_ascii_case(kind))
+                && save.policy.as_deref() == Some(name))
             .then_some((path, save))
         };
         (self.first_save..=meta.saves).filter_map(own).collect()
@@ -153,7 +159,7 @@ impl Shared {
         };
         policy.plan.anchor()?;
         policy
-            .check(table)
+            .check(self, table)
             .and_then(|()| (table.erased()?.check_output)(self, table, &policy.plan))?;
         self.dir
             .to_str()
@@ -177,8 +183,8 @@ impl Shared {
         self.commit_or_poison()
     }
 
-    /// Runs the policy that has been due for longest. If none is due, returns the time until one is.
-    pub fn run_due_policy(&self) -> Option<Duration> {
+    /// Runs the policy that has been due for longest. Returns how long to wait before the next.
+    pub fn run_due_policy(&self) -> Duration {
         let mut all = Vec::new();
         for table in self.all_tables().into_iter().filter(|table| table.erased().is_ok()) {
             let Meta { policies, needs_base, .. } = table.meta();
@@ -210,11 +216,9 @@ impl Shared {
                             (Now::new().0, is_failure.then(|| error.to_string()));
                     }
                 }
-                None
+                TURN_FOR_OTHERS
             }
-            next => {
-                Some(next.map_or(Duration::MAX, |(due_at, ..)| Duration::from_millis(due_at - now)))
-            }
+            next => next.map_or(Duration::MAX, |(due_at, ..)| Duration::from_millis(due_at - now)),
         }
     }
 
@@ -240,14 +244,14 @@ impl Shared {
 /// Deletes all but the last `keep` saves of the policy `name`, and the deltas that then lack a base.
 fn prune(table: &Core, name: &str, keep: usize) -> Result<()> {
     let meta = table.meta();
-    let saves = meta.policies.get(name).map(|stored| stored.saves(&meta)).unwrap_or_default();
+    let saves = meta.policies.get(name).map(|stored| stored.saves(name, &meta)).unwrap_or_default();
     let Some(surplus @ 1..) = saves.len().checked_sub(keep) else { return Ok(()) };
     let (oldest_kept, mut pruned) = (&saves[surplus].1, BTreeMap::new());
     for (other, stored) in &meta.policies {
         let is_delta = || stored.policy.role(table).is_ok_and(|role| role == Some(Role::Delta));
         if other == name || oldest_kept.role == Role::Base && is_delta() {
             let old = stored
-                .saves(&meta)
+                .saves(other, &meta)
                 .into_iter()
                 .filter(|(_, save)| save.number < oldest_kept.number);
             old.into_iter().try_for_each(|(path, save)| remove(&path, &save))?;

@@ -33,6 +33,7 @@ pub(super) fn numbered(pattern: &str, number: u64) -> PathBuf {
 pub(super) struct Target<'a> {
     /// As the caller wrote it, with the save's number filled in.
     pub named: PathBuf,
+    is_numbered: bool,
     path: PathBuf,
     role: Role,
     table: Id,
@@ -66,6 +67,7 @@ impl<'a> Target<'a> {
         }
         let target = Self {
             named,
+            is_numbered: pattern.contains("{n}"),
             path,
             role,
             table: Id(meta.id),
@@ -80,8 +82,9 @@ impl<'a> Target<'a> {
     fn check(&self) -> Result<()> {
         let refuse = |cause: &str| {
             Err(Error::bad_input(format!(
-                "cannot save to {}: {cause}; name a new one, or put {{n}} in its name",
-                self.named.display()
+                "cannot save to {}: {cause}; name a new one{}",
+                self.named.display(),
+                if self.is_numbered { "" } else { ", or put {n} in its name" }
             )))
         };
         if !self.path.exists() {
@@ -173,7 +176,7 @@ pub(super) struct Staging<'a> {
     target: &'a Target<'a>,
     parent: PathBuf,
     dir: PathBuf,
-    _lock: File,
+    lock: File,
     /// Set by the rename: the lock on the save that took the directory's place, if one did.
     replaced: OnceLock<Option<File>>,
 }
@@ -199,7 +202,7 @@ impl<'a> Staging<'a> {
             if path.is_dir() { fs::remove_dir_all(&path) } else { fs::remove_file(&path) }
                 .at(&path)?;
         }
-        Ok(Self { target, parent, dir, _lock: lock, replaced: OnceLock::new() })
+        Ok(Self { target, parent, dir, lock, replaced: OnceLock::new() })
     }
 
     pub fn dir(&self) -> &Path {
@@ -282,5 +285,12 @@ impl Drop for Staging<'_> {
         if !matches!(self.replaced.get(), Some(None)) {
             let _ = fs::remove_dir_all(&self.dir);
         }
+        // Closing is not enough while a forked child still has the files open.
+        self.replaced
+            .get()
+            .into_iter()
+            .flatten()
+            .chain([&self.lock])
+            .for_each(|held| _ = held.unlock());
     }
 }

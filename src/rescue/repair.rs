@@ -21,7 +21,7 @@ pub struct Loss {
     pub table: String,
     /// The rows or values that it still has. Each is as it was at the last commit.
     pub kept: u64,
-    /// For a row table, the number of rows that are gone.
+    /// For a row table, the number of rows that are gone. It is not known if a shrink was cut short.
     pub lost_rows: Option<u64>,
     /// For a keyed table, the keys whose large values are gone.
     pub lost_keys: Vec<Vec<u8>>,

@@ -14,7 +14,6 @@ use super::repair::Loss;
 use crate::cold::files::Files;
 use crate::cold::{self, Run, RunRecord, RunWriter, Shape, Stack};
 use crate::keyed::{self, ValueRun, ValueWriter};
-use crate::rows::ShardReader;
 use crate::table::{Cold, Image, ImageRecord};
 
 pub(super) struct Salvage<'a> {
@@ -36,7 +35,9 @@ impl Salvage<'_> {
             damaged.shards.iter().map(|cold| self.shard(cold, &shape)).collect::<Result<_>>()?;
         self.loss.kept = shards.iter().map(|cold| cold.len).sum();
         let before: u64 = damaged.shards.iter().map(|cold| cold.len).sum();
-        self.loss.lost_rows = (!shards.is_empty()).then(|| before - self.loss.kept);
+        // A shrink that is in force has yet to count the rows that it drops.
+        let is_counted = meta.revision.as_ref().is_none_or(|revision| !revision.shrink);
+        self.loss.lost_rows = (!shards.is_empty() && is_counted).then(|| before - self.loss.kept);
         // To those who follow its saves, it is another table.
         let was_followed = meta.last_delta.is_some()
             || meta.revision.as_ref().is_some_and(|revision| revision.save.is_some());
@@ -48,30 +49,35 @@ impl Salvage<'_> {
         Ok(image.record())
     }
 
-    /// Frozen runs stay apart, since their rows have yet to be revised.
+    /// Frozen rows stay apart, since they have yet to be revised. Each key ends up in one run.
     fn shard(&self, cold: &Cold<Vec<RunRecord>>, shape: &Shape) -> Result<Cold> {
         let mut doubtful = Vec::new();
-        let rows = self.rows(&cold.rows, &mut doubtful, cold.frozen.is_some(), shape)?;
-        let frozen = cold
-            .frozen
-            .as_ref()
-            .map(|runs| self.rows(runs, &mut doubtful, false, shape))
-            .transpose()?;
-        let mut saved = Cold { rows, frozen, ..Cold::default() };
-        let mut reader = ShardReader::new(&saved, shape, None)?;
-        while let Some((_, row)) = reader.next()? {
-            saved.len += u64::from(row.is_some());
+        let young = self.rows(&cold.rows, &mut doubtful, shape)?;
+        let frozen = self.rows(cold.frozen.as_deref().unwrap_or_default(), &mut doubtful, shape)?;
+        let mut merge = cold::Merge::new(&[&young[..], &frozen].concat(), shape)?;
+        let mut writers = [(); 2].map(|()| RunWriter::new(Some(self.new), shape));
+        while let Some((record, depth)) = merge.next_with_depth()? {
+            if record.kind != cold::TOMBSTONE {
+                writers[usize::from(depth >= young.len())].copy(record)?;
+            }
         }
-        Ok(saved)
+        let [rows, frozen] =
+            writers.map(|writer| writer.finish().map(|(run, _)| Stack::from_iter(run)));
+        let saved = Cold {
+            rows: rows?,
+            frozen: Some(frozen?).filter(|_| cold.frozen.is_some()),
+            ..Cold::default()
+        };
+        Ok(Cold { len: saved.all_rows().records(), ..saved })
     }
 
+    /// What is whole of each run, and not in doubt.
     fn rows(
         &self,
         runs: &[RunRecord],
         doubtful: &mut Vec<RangeInclusive<u64>>,
-        keep_tombstones: bool,
         shape: &Shape,
-    ) -> Result<Stack> {
+    ) -> Result<Vec<Arc<Run>>> {
         let mut saved = Vec::new();
         for &record in runs {
             let Some(run) =
@@ -99,9 +105,7 @@ impl Salvage<'_> {
             }
             saved.extend(writer.finish()?.0);
         }
-        Ok(cold::merge_runs(&saved, keep_tombstones, self.new, shape, &|| Ok(()))?
-            .into_iter()
-            .collect())
+        Ok(saved)
     }
 
     fn values(&mut self, runs: &[RunRecord]) -> Result<Stack<ValueRun>> {

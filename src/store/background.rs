@@ -3,11 +3,14 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{Shared, mailbox};
+use emberkv_api::Result;
+
+use super::{Shared, Store, mailbox};
 use crate::cold::Merger;
 use crate::cold::placement::{URGENCY, Urgency};
 use crate::sync::plain::{Condvar, Mutex};
 use crate::sync::thread::{Builder, JoinHandle};
+use crate::table::Merged;
 
 /// After a merge has failed, as on a full disk, the next try waits this long.
 const RETRY_AFTER: Duration = Duration::from_secs(5);
@@ -15,10 +18,11 @@ const RETRY_AFTER: Duration = Duration::from_secs(5);
 const SETTLE_EVERY: Duration = Duration::from_secs(600);
 /// A table's accessor may become known, and the clock may be set, without a signal.
 const LOOK_FOR_POLICIES: Duration = Duration::from_secs(1);
+const PUBLISH_EVERY: Duration = Duration::from_secs(1);
 
 /// A flag that one thread sleeps on.
 #[derive(Default)]
-pub(super) struct Signal {
+struct Signal {
     raised: Mutex<bool>,
     changed: Condvar,
 }
@@ -42,7 +46,7 @@ pub(super) struct Signals {
     merge: Signal,
     commit: Signal,
     passes: Signal,
-    pub requests: Signal,
+    requests: Signal,
 }
 
 impl Signals {
@@ -65,7 +69,7 @@ pub(super) fn start(
     let mut threads = vec![
         spawn("emberkv-merge", |shared, _| keep_merging(shared)),
         spawn("emberkv-commit", |shared, interval| keep_committing(shared, interval)),
-        spawn("emberkv-listen", |shared, _| mailbox::keep_answering(shared)),
+        spawn("emberkv-listen", |shared, _| keep_listening(shared)),
     ];
     threads
         .extend(runs_policies.then(|| spawn("emberkv-policy", |shared, _| keep_passing(shared))));
@@ -99,7 +103,7 @@ fn keep_merging(shared: &Shared) {
             tables.iter().flat_map(|table| table.parts().map(move |part| (table, part)))
         {
             let Some(_merging) = table.merging.try_read() else { continue };
-            match part.merge(Merger::Background, &|| shared.check_open()) {
+            match shared.merge(part, Merger::Background) {
                 Ok(did) => merged |= did,
                 Err(_) if shared.check_open().is_err() => return,
                 Err(error) => {
@@ -115,10 +119,25 @@ fn keep_merging(shared: &Shared) {
     }
 }
 
+/// Answers requests, and publishes metrics now and then.
+fn keep_listening(shared: &Arc<Shared>) {
+    let (store, mut published) = (Store::lent(shared), Instant::now());
+    std::thread::scope(|scope| {
+        while shared.check_open().is_ok() {
+            mailbox::answer_new(&store, scope);
+            if published.elapsed() > PUBLISH_EVERY {
+                shared.publish_metrics();
+                published = Instant::now();
+            }
+            shared.signals.requests.wait(mailbox::POLL);
+        }
+    });
+}
+
 fn keep_passing(shared: &Shared) {
     let mut settled = Instant::now();
     while shared.check_open().is_ok() {
-        let Some(pause) = shared.run_due_policy() else { continue };
+        let pause = shared.run_due_policy();
         if settled.elapsed() > SETTLE_EVERY {
             if let Err(error) =
                 shared.all_tables().iter().try_for_each(|table| table.settle_if_idle(shared))
@@ -132,6 +151,14 @@ fn keep_passing(shared: &Shared) {
 }
 
 impl Shared {
+    /// Does a merge of `part` if one is due. The caller shares its table's `merging`.
+    pub(super) fn merge(&self, part: &dyn Merged, merger: Merger) -> Result<bool> {
+        let carry_on = || if merger == Merger::Background { self.check_open() } else { Ok(()) };
+        let (start, merged) = (Instant::now(), part.merge(merger, &carry_on)?);
+        merged.then(|| self.counters.merges.add(start.elapsed()));
+        Ok(merged)
+    }
+
     pub fn wake_merger(&self) {
         self.signals.merge.raise();
     }

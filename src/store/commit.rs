@@ -62,6 +62,7 @@ impl Shared {
 
     pub(super) fn commit_with(&self, committer: &mut Committer) -> Result<()> {
         self.check_poison()?;
+        let start = std::time::Instant::now();
         // Most changes are written out first, so that batches then wait only for the rest.
         self.all_tables().iter().try_for_each(|table| table.flush(self.threads).map(drop))?;
         let (catalog, files) = self.cut()?;
@@ -81,6 +82,8 @@ impl Shared {
         for (id, file) in std::mem::replace(&mut committer.listed, files) {
             file.set_listed(committer.listed.contains_key(&id));
         }
+        self.counters.commits.add(start.elapsed());
+        tracing::debug!(store = %self.dir.display(), number = committer.ledger.last().0, "committed");
         Ok(())
     }
 

@@ -6,22 +6,22 @@
 use std::fs::{self, File};
 use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread::Scope;
 use std::time::Duration;
 
 use emberkv_api::{Error, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Request, Shared, Store};
+use super::{Request, Store};
 use crate::pass::Watch;
 
 const PREFIX: &str = "REQUEST-";
 const REPLY: &str = "reply";
-const POLL: Duration = Duration::from_millis(100);
+pub(super) const POLL: Duration = Duration::from_millis(100);
 const LONGEST_REQUEST: u64 = 1 << 20;
 
 #[derive(Serialize, Deserialize)]
@@ -52,21 +52,16 @@ fn is_deserted(file: &File) -> bool {
     file.try_lock_shared().and_then(|()| file.unlock().map_err(fs::TryLockError::Error)).is_ok()
 }
 
-pub(super) fn keep_answering(shared: &Arc<Shared>) {
-    let store = &Store::lent(shared);
-    std::thread::scope(|scope| {
-        while shared.check_open().is_ok() {
-            for entry in fs::read_dir(&shared.dir).into_iter().flatten().flatten() {
-                if entry.file_name().as_encoded_bytes().starts_with(PREFIX.as_bytes())
-                    && let Some((request, asker, reply)) = take(&entry.path())
-                {
-                    let _ = std::thread::Builder::new()
-                        .spawn_scoped(scope, move || answer(store, request, &asker, &reply));
-                }
-            }
-            shared.signals.requests.wait(POLL);
+/// Starts a thread for each new request.
+pub(super) fn answer_new<'scope>(store: &'scope Store, scope: &'scope Scope<'scope, '_>) {
+    for entry in fs::read_dir(&store.shared().dir).into_iter().flatten().flatten() {
+        if entry.file_name().as_encoded_bytes().starts_with(PREFIX.as_bytes())
+            && let Some((request, asker, reply)) = take(&entry.path())
+        {
+            let _ = std::thread::Builder::new()
+                .spawn_scoped(scope, move || answer(store, request, &asker, &reply));
         }
-    });
+    }
 }
 
 /// A new request, its file and the file for the reply. Clears away those that nobody waits for.
@@ -84,7 +79,8 @@ fn take(path: &Path) -> Option<(Result<Request>, File, File)> {
         Error::bad_input(format!("the store's owner may be of another release: {cause}"))
     });
     let reply = File::create_new(path.with_extension(REPLY)).ok()?;
-    reply.lock().ok().map(|()| (request, asker, reply))
+    // The asker may just have had its answer, and have cleared the first reply away.
+    (path.exists() && reply.lock().is_ok()).then_some((request, asker, reply))
 }
 
 fn answer(store: &Store, request: Result<Request>, asker: &File, reply: &File) {

@@ -2,6 +2,7 @@
 
 mod background;
 mod commit;
+mod counters;
 pub(crate) mod directory;
 mod drain;
 pub(crate) mod mailbox;
@@ -16,6 +17,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub(crate) use commit::{Catalog, SYNC_THREADS};
+pub use counters::Tally;
 use emberkv_api::{Accessor, Configured, Error, Options, Result, RowAccessor};
 pub use open::StoreOptions;
 pub(crate) use request::Request;
@@ -96,12 +98,13 @@ impl Store {
         Ok((table, (differs && !shared.read_only).then_some(chosen)))
     }
 
-    /// Deletes a table and commits.
+    /// Deletes a table and commits. A pass over it is cancelled.
     pub fn drop_table(&self, name: &str) -> Result<()> {
         let shared = self.shared();
         shared.check_writable()?;
         let _roster = shared.roster.lock();
         let table = shared.table(name)?;
+        table.cancel_pass();
         let _stopped = table.stop();
         shared.exclusively(|| {
             table.check()?;

@@ -135,6 +135,11 @@ impl StoreOptions {
         Self { memory: self.memory.or(Some(bytes)), ..self }
     }
 
+    #[cfg(feature = "cli")]
+    pub(crate) fn names_data_dirs(&self) -> bool {
+        !self.data_dirs.is_empty()
+    }
+
     /// Where the store at `path` has its files. This changes nothing.
     pub(crate) fn disks(&self, path: &Path) -> Result<Disks> {
         directory::check_is_store(path)?;

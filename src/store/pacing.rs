@@ -20,9 +20,9 @@ impl Shared {
         // The call has taken effect, so a failure is left for later calls to report.
         let backlog = self.all_or_poison(|| self.catch_up(table, 1.0)).unwrap_or(0.0);
         if backlog > 0.0 {
-            std::thread::sleep(
-                worked.mul_f32(MOST_SLOWED.powf(backlog.min(1.0)) - 1.0).min(LONGEST_PAUSE),
-            );
+            let pause = worked.mul_f32(MOST_SLOWED.powf(backlog.min(1.0)) - 1.0).min(LONGEST_PAUSE);
+            self.counters.pauses.add(pause);
+            std::thread::sleep(pause);
         }
     }
 
@@ -34,7 +34,7 @@ impl Shared {
                 let backlog = part.backlog();
                 // The caller may be inside the gate, where it cannot wait for this lock.
                 let turn = (backlog >= limit).then(|| table.merging.try_read()).flatten();
-                if turn.is_none() || !part.merge(Merger::Writer, &|| Ok(()))? {
+                if turn.is_none() || !self.merge(part, Merger::Writer)? {
                     return Ok(worst.max(backlog));
                 }
             }

@@ -14,6 +14,7 @@ use emberkv_api::{Error, Result, RowAccessor, choose};
 
 use super::background::Signals;
 use super::commit::Committer;
+use super::counters::Counters;
 use crate::budget::Budget;
 use crate::cold::disks::Disks;
 use crate::cold::files::Files;
@@ -45,6 +46,7 @@ pub(crate) struct Shared {
     /// `None` in a tag, and once the store is closed.
     pub(super) committer: Mutex<Option<Committer>>,
     pub(super) signals: Signals,
+    pub counters: Counters,
     /// Whether a batch has come since a pass last looked.
     pub is_in_use: AtomicBool,
     pub(super) process: Process,
@@ -76,6 +78,7 @@ impl Shared {
             read_only: committer.is_none(),
             committer: Mutex::new(committer),
             signals: Signals::default(),
+            counters: Counters::default(),
             is_in_use: AtomicBool::new(false),
             process: Process::current(),
             closed: AtomicBool::new(false),
@@ -220,6 +223,7 @@ impl Shared {
         let (_roster, tables) = (self.roster.lock(), self.all_tables());
         let _stopped: Vec<_> = tables.iter().map(|table| table.stop()).collect();
         let committed = self.commit();
+        self.publish_metrics();
         let mut committer = self.committer.lock();
         let _gate = self.gate.write();
         self.files.release();

@@ -7,8 +7,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use emberkv_api::{Options, Result};
 use serde::{Deserialize, Serialize};
 
-use super::Shared;
+use super::{Shared, Tally};
 use crate::budget::Tenant;
+use crate::lineage::CacheStats;
 use crate::table::Core;
 use crate::{PastPass, StoredPolicy};
 
@@ -24,6 +25,14 @@ pub struct Stats {
     pub tables: Vec<TableStats>,
     /// Its own directory, and then its data directories.
     pub disks: Vec<DiskStats>,
+    /// The commits that changed something.
+    pub commits: Tally,
+    /// The merges of runs.
+    pub merges: Tally,
+    /// The passes that were completed.
+    pub passes: Tally,
+    /// The times that a writer was slowed for merging to catch up.
+    pub pauses: Tally,
 }
 
 /// One directory's figures.
@@ -74,6 +83,8 @@ pub struct TableStats {
     pub passes: Vec<PastPass>,
     /// Whether a pass or import is under way.
     pub is_in_pass: bool,
+    /// For a cache that this process is using, what it has done.
+    pub cache: Option<CacheStats>,
 }
 
 impl Shared {
@@ -82,6 +93,10 @@ impl Shared {
         Ok(Stats {
             memory_budget: self.budget.total(),
             memory_used: self.budget.used(),
+            commits: self.counters.commits.tally(),
+            merges: self.counters.merges.tally(),
+            passes: self.counters.passes.tally(),
+            pauses: self.counters.pauses.tally(),
             tables: self
                 .all_tables()
                 .iter()
@@ -104,7 +119,8 @@ fn disk_stats(root: &Path) -> DiskStats {
 fn table_stats(store: &Shared, table: &Core) -> Result<TableStats> {
     table.recount(store)?;
     let meta = table.meta();
-    let mut stats = TableStats {
+    Ok(TableStats {
+        cache: store.caches.stats(meta.id),
         rows: table.count()?,
         name: table.name.clone(),
         accessor: meta.accessor,
@@ -115,8 +131,13 @@ fn table_stats(store: &Shared, table: &Core) -> Result<TableStats> {
         policies: store.policies(table),
         passes: meta.passes,
         is_in_pass: table.passing.is_locked(),
-        ..TableStats::default()
-    };
+        ..tiers(table)
+    })
+}
+
+/// The figures that take no reading of the disk.
+pub(super) fn tiers(table: &Core) -> TableStats {
+    let mut stats = TableStats::default();
     for shard in &table.shards {
         let state = shard.state.lock();
         stats.hot_rows += state.hot.rows() as u64;
@@ -135,5 +156,5 @@ fn table_stats(store: &Shared, table: &Core) -> Result<TableStats> {
         (stats.hits, stats.misses) = (values.hits.load(Relaxed), values.misses.load(Relaxed));
         (stats.disk_bytes, stats.runs) = (runs.bytes(), runs.len() as u64);
     }
-    Ok(stats)
+    stats
 }

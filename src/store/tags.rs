@@ -180,7 +180,9 @@ impl Shared {
                 table.name
             )));
         }
-        let _stopped: Vec<_> = current.iter().map(|table| table.stop()).collect();
+        // No writer is stopped until every pass has ended.
+        let _passing: Vec<_> = current.iter().map(|table| table.passing.lock()).collect();
+        let _stopped: Vec<_> = current.iter().map(|table| table.stop_writers()).collect();
         let now: Vec<_> =
             current.iter().map(|table| table.flush(self.threads)).collect::<Result<_>>()?;
         self.exclusively(|| {

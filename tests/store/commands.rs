@@ -107,3 +107,25 @@ fn the_demo_learns_and_outgrows_its_memory() {
     assert_eq!(summary["rows"], last["compact"]["kept"]);
     sandbox.fails("demo kept", 2, "is in use");
 }
+
+#[test]
+fn each_command_has_an_example_and_a_completion() {
+    let sandbox = Sandbox::new();
+    let (help, script) = (sandbox.run("--help"), sandbox.run("completions bash"));
+    let listed = help
+        .lines()
+        .skip_while(|&line| line != "Commands:")
+        .skip(1)
+        .take_while(|line| !line.is_empty());
+    let commands = Vec::from_iter(
+        listed.filter_map(|line| line.split_whitespace().next()).filter(|&name| name != "help"),
+    );
+    for name in &commands {
+        assert!(
+            sandbox.run(&format!("{name} --help")).contains(&format!("emberkv {name} "))
+                && script.contains(name)
+        );
+        assert!(sandbox.run(&format!("{name} --help")).contains("Example"), "{name}");
+    }
+    assert!(commands.len() > 20 && sandbox.run("compact --help").contains("'out/{n}'"));
+}

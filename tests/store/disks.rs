@@ -89,10 +89,14 @@ fn two_stores_never_share_a_directory() {
             .success()
     );
     sandbox.fails("compact copy", 2, "copy a store with `snapshot`");
+    sandbox.run("stats store --data-dir spare");
     sandbox.write("mine/notes.txt", "text");
-    for (dir, cause) in
-        [("a", "it holds files"), ("mine", "it holds files"), ("store/more", "inside a store")]
-    {
+    for (dir, cause) in [
+        ("a", "store has it"),
+        ("spare", "store has it"),
+        ("mine", "it holds files"),
+        ("store/more", "inside a store"),
+    ] {
         sandbox.fails(&format!("create other t --accessor bytes --data-dir {dir}"), 2, cause);
     }
     sandbox.fails("compact store t --save base --to a/out", 2, "inside the store");

@@ -21,6 +21,7 @@ mod limits;
 mod lineage;
 mod matrix_files;
 mod matrix_tables;
+mod metrics;
 mod model;
 mod online_passes;
 mod paddle_recordings;

@@ -170,3 +170,22 @@ fn writers_that_outrun_merging_leave_no_pile_of_runs() {
     });
     assert_eq!(table.len(), 4_800_000);
 }
+
+/// Rows that a shrink dropped and a push made anew were once subtracted twice.
+#[test]
+fn a_repair_counts_the_rows_of_a_shrink_that_was_cut_short() {
+    let (sandbox, once, cancel) = (Sandbox::new(), Once::new(), AtomicBool::new(false));
+    let table = sandbox.table(json!({}));
+    push(&table, 0..1000, 1.0, 0.0);
+    let write = |_, _| {
+        once.call_once(|| (push(&table, 500..1000, 1.0, 0.0), cancel.store(true, Relaxed)).0)
+    };
+    assert!(table.compact(Pass::new().shrink().progress(&write).cancel_on(&cancel)).is_err());
+    drop(table);
+    std::fs::remove_file(files_in(&sandbox.path("store/runs")).pop().unwrap()).unwrap();
+    let options = emberkv::Store::options();
+    options.repair(sandbox.path("store"), sandbox.path("new")).unwrap();
+    let repaired =
+        rows(&options.open(sandbox.path("new")).unwrap().row_table("t", Ctr::default()).unwrap());
+    assert!((400..500).contains(&repaired.len()) && repaired.keys().all(|&key| key >= 500));
+}

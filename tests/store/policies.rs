@@ -83,3 +83,15 @@ fn a_policy_that_could_not_work_is_refused() {
     assert_refused(set(every(9000, Pass::new().day(3))), "a fixed day");
     assert_refused(set(every(0, Pass::new())), "interval");
 }
+
+#[test]
+fn keep_deletes_only_its_own_saves_and_a_busy_policy_lets_others_in() {
+    let sandbox = Sandbox::new();
+    let table = sandbox.table(json!({"shard_num": 1}));
+    let save = || Pass::new().save(Save::Checkpoint, sandbox.path("out/{n}"));
+    table.set_policy("busy", every(1, save()).keep(1)).unwrap();
+    let mine = table.compact(save()).unwrap().saved_to.unwrap();
+    wait_until(|| saves_in(&sandbox).last().is_some_and(|last| last.0 > 8));
+    drop(table);
+    assert!(mine.exists() && saves_in(&sandbox).len() <= 3);
+}

@@ -76,3 +76,10 @@ fn a_pass_ends_when_it_is_cancelled_or_either_side_goes() {
     assert_hears(asker, "is closed");
     assert_eq!(sandbox.scan("store").len(), 5000);
 }
+
+#[test]
+fn a_directory_cannot_be_added_to_an_open_store() {
+    let sandbox = Sandbox::new();
+    let _owner = sandbox.table(json!({}));
+    sandbox.fails("stats store --data-dir more", 1, "is already open");
+}

@@ -16,10 +16,13 @@ pub struct Survey {
 }
 
 /// The rows whose value is from this bin's start up to the next one's.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Bin {
     /// The start. The first bin also takes anything lower.
     pub from: f32,
     /// The number of rows.
     pub rows: u64,
+    /// The options that draw a line at its start.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub threshold: Option<String>,
 }

@@ -9,12 +9,19 @@ pub(crate) fn survey(ctr: &Ctr, rows: &Scan<'_>) -> Result<Survey> {
     let s = &ctr.settings;
     let mut scores = bins(
         &[0.0, 1.0, 3.0, 30.0, 100.0, 1e3, 1e4, 1e5],
-        [s.delete_threshold, s.base_threshold, s.embedx_threshold],
+        &[
+            ("delete_threshold", s.delete_threshold),
+            ("base_threshold", s.base_threshold),
+            ("embedx_threshold", s.embedx_threshold),
+        ],
     );
     let past = |days: f32| days.floor() + 1.0;
     let mut ages = bins(
         &[0.0, 1.0, 2.0, 4.0, 8.0],
-        [past(s.delta_keep_days), past(s.delete_after_unseen_days)],
+        &[
+            ("delta_keep_days", past(s.delta_keep_days)),
+            ("delete_after_unseen_days", past(s.delete_after_unseen_days)),
+        ],
     );
     let (mut short, mut extended, mut would_drop) = (0, 0, 0);
     let mut copy = Vec::new();
@@ -31,11 +38,17 @@ pub(crate) fn survey(ctr: &Ctr, rows: &Scan<'_>) -> Result<Survey> {
     Ok(survey)
 }
 
-pub(crate) fn bins(usual: &[f32], thresholds: impl IntoIterator<Item = f32>) -> Vec<Bin> {
-    let mut starts: Vec<_> = usual.iter().copied().chain(thresholds).collect();
+pub(crate) fn bins(usual: &[f32], thresholds: &[(&str, f32)]) -> Vec<Bin> {
+    let mut starts: Vec<_> =
+        usual.iter().copied().chain(thresholds.iter().map(|&(_, at)| at)).collect();
     starts.sort_by(f32::total_cmp);
     starts.dedup();
-    starts.into_iter().map(|from| Bin { from, rows: 0 }).collect()
+    let bin = |from| {
+        let names =
+            Vec::from_iter(thresholds.iter().filter(|&&(_, at)| at == from).map(|&(name, _)| name));
+        Bin { from, rows: 0, threshold: (!names.is_empty()).then(|| names.join(", ")) }
+    };
+    starts.into_iter().map(bin).collect()
 }
 
 pub(crate) fn count(bins: &mut [Bin], value: f32) {

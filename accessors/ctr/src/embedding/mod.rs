@@ -198,9 +198,14 @@ impl RowAccessor for Embedding {
 
     fn survey(&self, rows: &Scan<'_>) -> Result<Survey> {
         let Settings { delete_below_count, delete_after_unseen_days, .. } = self.settings;
-        let mut counts = bins(&[0.0, 2.0, 10.0, 100.0, 1e3, 1e4, 1e5], [delete_below_count as f32]);
-        let expired = delete_after_unseen_days.map(|days| days as f32 + 1.0);
-        let (mut ages, mut would_drop) = (bins(&[0.0, 1.0, 2.0, 4.0, 8.0, 31.0], expired), 0);
+        let mut counts = bins(
+            &[0.0, 2.0, 10.0, 100.0, 1e3, 1e4, 1e5],
+            &[("delete_below_count", delete_below_count as f32)],
+        );
+        let expired =
+            delete_after_unseen_days.map(|days| ("delete_after_unseen_days", days as f32 + 1.0));
+        let (mut ages, mut would_drop) =
+            (bins(&[0.0, 1.0, 2.0, 4.0, 8.0, 31.0], expired.as_slice()), 0);
         rows.for_each(|row| {
             count(&mut counts, row[COUNT]);
             count(&mut ages, days_since(row[DATE], rows.clock));
