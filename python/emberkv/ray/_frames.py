@@ -5,6 +5,7 @@ The functions with a leading underscore run on a tile's node, and its cells are 
 
 import bisect
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -118,6 +119,7 @@ class FederatedFrame(_Tiled):
     def _on_each(self, function: Callable[..., Any], *arguments: Any) -> Any:
         return get([run(t.node, function, t.cells, _corner(t), *arguments) for t in self._tiles])
 
+    @functools.cached_property
     def _head(self) -> Frame:
         """Its names and types, in which all parts of a column have to agree."""
         tiles = self._tiles
@@ -137,13 +139,13 @@ class FederatedFrame(_Tiled):
 
     def encode(self, spec: Spec, *, sparse: bool = False) -> tuple["FederatedMatrix", Encoder]:
         """Learns what `spec` asks for from the summaries of the parts, and has each part apply it."""
-        text, head = _json(spec), self._head()
+        text, head = _json(spec), self._head
         encoder = Encoder(head._native.learn(text, self._on_each(_summarise, text, head)), text, "")
         return self._encoded(encoder, sparse), encoder
 
     def apply(self, spec: Spec, metadata: Any, *, sparse: bool = False) -> "FederatedMatrix":
         """The matrix by a metadata frame, file or encoder. The columns have to be in its order."""
-        text, head = _json(spec), self._head()._native
+        text, head = _json(spec), self._head._native
         encoder = Encoder(_native.Input(head).encoder(text, _metadata(metadata)), text, "")
         if (names := encoder._native.head().names()) != head.names():
             raise BadInputError(f"the frame has columns {head.names()}, and the metadata {names}")
@@ -166,7 +168,7 @@ class FederatedFrame(_Tiled):
 
     def _pieces(self, rows: range, cols: range) -> tuple[Any, ...]:
         """The arguments of `_grid` for a rectangle. Each piece is cut on the node that has it."""
-        widths, pieces = [], []
+        widths, pieces, _ = [], [], self._head
         tiles = [tile for tile in self._tiles if overlap(tile.cols, cols)]
         for band, inside in bands(tiles, rows):
             widths.append(len(inside))
@@ -178,7 +180,7 @@ class FederatedFrame(_Tiled):
 
     def compare(self, comparison: str, other: "FederatedFrame") -> "FederatedFrame":
         """A frame of booleans, tiled as this one. The cells of `other` travel to the tiles they meet."""
-        if other.shape != self.shape:
+        if (other.shape, other._head.shape) != (self.shape, self._head.shape):
             raise BadInputError(f"the frames have shapes {self.shape} and {other.shape}")
         tiles = [tile for tile in self._tiles if tile.rows]
         calls = [(_compare, t.cells, comparison, *other._pieces(t.rows, t.cols)) for t in tiles]
@@ -187,7 +189,7 @@ class FederatedFrame(_Tiled):
     def drop_invalid(self, schema: Sequence[str] | Any) -> "FederatedFrame":
         """A copy in which cells that do not fit the names of types in `schema` are missing."""
         names = schema if isinstance(schema, list | tuple) else as_input(schema, {}).as_schema()
-        if len(names) != self.shape[1]:
+        if len(names) != self._head.shape[1]:
             raise BadInputError(
                 f"the schema has {len(names)} types, and the frame has {self.shape[1]} columns"
             )
@@ -197,7 +199,7 @@ class FederatedFrame(_Tiled):
     def collect(self) -> Frame:
         """Brings all of it to this process."""
         widths, *pieces = self._pieces(*map(range, self.shape))
-        return _grid(widths, *get(pieces)) if pieces else self._head()
+        return _grid(widths, *get(pieces)) if pieces else self._head
 
 
 class FederatedMatrix(_Tiled):

@@ -3,11 +3,14 @@
 Shard i of n is the directory `shard-i-of-n` in the table's path, on one node's disk or on a shared one.
 """
 
+import contextlib
 import functools
 import re
 import shutil
+import time
 import uuid
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +18,34 @@ import ray
 
 from .._errors import BadInputError, NotFoundError
 from . import _shard
-from ._cluster import LostShardError, Node, get, on_node, place, run, survey
+from ._cluster import LostShardError, Node, connect, get, on_node, place, run, survey
 from ._rows import Shards
 
 _NAMESPACE = "emberkv"
 _actor: Any = ray.remote(_shard.Shard)
+# The actors that this process started, which live while it holds them.
+owned: dict[Path, Shards] = {}
+
+
+class _Turn:
+    """Its name is a lock."""
+
+
+_turn: Any = ray.remote(_Turn)
+
+
+@contextlib.contextmanager
+def turn_to_open(path: Path) -> Iterator[None]:
+    connect()
+    while True:
+        with contextlib.suppress(ray.exceptions.ActorAlreadyExistsError):
+            turn = _turn.options(name=f"opening {path}", namespace=_NAMESPACE, num_cpus=0).remote()
+            break
+        time.sleep(0.1)
+    try:
+        yield
+    finally:
+        ray.kill(turn)
 
 
 def _names_in(path: Path) -> list[str]:
@@ -82,6 +108,8 @@ class Layout:
             for folder, home in zip(self.folders, self.homes, strict=True)
         ]
         self.shards = Shards(path, actors)
+        if self.is_ours:
+            owned[path] = self.shards
 
     def _on_homes(self, function: Any, *arguments: Any) -> None:
         places = zip(self.homes, self.folders, strict=True)
@@ -117,5 +145,6 @@ class Layout:
 
 def stop(shards: Shards) -> None:
     actors, shards.actors = shards.actors, []
+    owned.pop(shards.path, shards).actors = []
     for actor in actors:
         ray.kill(actor)

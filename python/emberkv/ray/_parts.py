@@ -17,7 +17,7 @@ from .._matrices import Layout
 from ._cluster import place, survey
 
 # Parts may share a store, which one of them has open at a time.
-_STORE_PATIENCE = 60
+_STORE_PATIENCE = 30
 
 
 @dataclasses.dataclass(frozen=True)

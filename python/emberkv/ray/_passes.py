@@ -14,6 +14,7 @@ import ray
 
 from .._errors import BadInputError
 from .._jobs import Job, Progress
+from ._shard import series
 
 if TYPE_CHECKING:
     from ._rows import Shards
@@ -36,44 +37,50 @@ def _follow(shards: "Shards", calls: list[Any], progress: Progress | None) -> li
     return reports
 
 
+def _load(shards: "Shards", job: Job, progress: Progress | None) -> dict[str, Any]:
+    loads = (dataclasses.replace(job, shard=(n, shards.count)) for n in range(shards.count))
+    outcomes = _follow(
+        shards, [shards.start(n, "load", own) for n, own in enumerate(loads)], progress
+    )
+    # Some shards may have it from a try that failed on others.
+    reports = [outcome for outcome in outcomes if isinstance(outcome, dict)]
+    if not reports:
+        raise outcomes[0]
+    sums = {name: sum(own[name] for own in reports) for name in ("imported", "deleted")}
+    return sums | {"skipped": reports[0]["skipped"], "rows": sum(shards.all("read", "len"))}
+
+
 def run(shards: "Shards", job: Job) -> dict[str, Any]:
     if job.kind == "policy" or (job.save or "").lower() == "hot":
         raise BadInputError("a sharded table has no policies and no `hot` saves")
-    progress, count = job.progress, len(shards.actors)
-    path = None if job.path is None else Path(job.path).absolute()
+    progress, path = job.progress, None if job.path is None else Path(job.path).absolute()
     job = dataclasses.replace(job, progress=None, path=path, save=job.save and job.save.lower())
     if job.kind == "import":
-        loads = (dataclasses.replace(job, shard=(number, count)) for number in range(count))
-        calls = [shards.start(number, "load", own) for number, own in enumerate(loads)]
-        reports = _follow(shards, calls, progress)
-        sums = {name: sum(own[name] for own in reports) for name in ("imported", "deleted", "rows")}
-        return sums | {"skipped": reports[0]["skipped"]}
+        return _load(shards, job, progress)
 
-    if (
-        path is not None
-        and job.format is None
-        and path.suffix.lower() in (".parquet", ".safetensors")
-    ):
-        job.format = path.suffix[1:].lower()
+    ticket, parts = uuid.uuid4().hex, None
+    if path is not None:
+        if path.resolve().is_relative_to(shards.path.resolve()):
+            raise BadInputError(f"cannot save to {path}: it is inside the table")
+        if job.format is None and path.suffix.lower() in (".parquet", ".safetensors"):
+            job.format = path.suffix[1:].lower()
+        name = ticket if job.kind == "export" else f"{series(job)}-{shards.identity}"
+        parts = next(up for up in path.parents if "{n}" not in str(up)) / f".emberkv-{name}"
     if job.kind == "pass":
-        shards.each("check_pass", ((job, number == 0) for number in range(count or 1)))
-    folder = path and next(folder for folder in path.parents if "{n}" not in str(folder))
-    parts = folder and folder / f".emberkv-{job.kind}-{shards.identity}"
-    ticket = uuid.uuid4().hex
-    own = dataclasses.replace(job, precision=None, servers=1)
-    jobs = (dataclasses.replace(own, path=parts and parts / str(n)) for n in range(count or 1))
-    calls = [shards.start(number, "compact", ticket, own) for number, own in enumerate(jobs)]
-    reports = _follow(shards, calls, progress)
-
-    joined = {"to": path and str(path)}
-    if parts is not None and not job.dry_run:
-        saved = [Path(report.get("saved_to") or report["to"]) for report in reports]
-        joined = shards.one(0, "join", saved, job)
-    if job.kind == "pass" and not job.dry_run:
-        shards.all("end_pass")
-    if parts is not None and not job.dry_run:
-        for folder in {part.parent for part in saved}:
-            shutil.rmtree(folder, ignore_errors=True)
+        number = shards.each("check_pass", ((job, n == 0) for n in range(shards.count)))[0]
+    plain = dataclasses.replace(job, precision=None, servers=1)
+    jobs = (dataclasses.replace(plain, path=parts and parts / str(n)) for n in range(shards.count))
+    try:
+        calls = [shards.start(n, "compact", ticket, own) for n, own in enumerate(jobs)]
+        reports = _follow(shards, calls, progress)
+        if job.dry_run:
+            joined = {"to": path and str(path).replace("{n}", str(number))}
+        else:
+            saved = [report.get("saved_to") or report["to"] for report in reports if parts]
+            joined = shards.one(0, "join", saved, job, shards.actors[1:])
+    finally:
+        if parts is not None and job.kind == "export":
+            shutil.rmtree(parts, ignore_errors=True)
     if job.kind == "export":
         return joined
     return {name: sum(own[name] for own in reports) for name in _FIGURES} | {

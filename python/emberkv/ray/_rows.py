@@ -40,7 +40,7 @@ class Shards:
     """
 
     def __init__(self, path: Path, actors: list[Any]) -> None:
-        self.path, self.actors = path, actors
+        self.path, self.actors, self.count = path, actors, len(actors)
         self.arbiter, self.identity = 0, ""
 
     def start(self, number: int, name: str, *arguments: Any) -> Any:
@@ -69,13 +69,20 @@ class Shards:
         return answers
 
     def all(self, name: str, *arguments: Any) -> list[Any]:
-        return self.each(name, [arguments] * max(len(self.actors), 1))
+        return self.each(name, [arguments] * self.count)
+
+    def marks(self) -> list[int]:
+        return [_rank(mark) for mark, *_ in self.all("read", "state")]
 
     def tags(self) -> dict[str, int]:
         """The table's stamp at each tag that every shard has."""
         found = self.all("tags")
         names = sorted(set.intersection(*map(set, found)))
         return {name: _combined(own[name] for own in found) for name in names}
+
+
+def _rank(mark: int | None) -> int:
+    return -1 if mark is None else mark
 
 
 def _combined(stamps: Iterable[int]) -> int:
@@ -102,7 +109,7 @@ class _Scan:
 class Rows:
     def __init__(self, shards: Shards, options: str) -> None:
         self._shards, self._options = shards, options
-        self._router = _native.Router(options, len(shards.actors))
+        self._router = _native.Router(options, shards.count)
         self.shape, self.merge_repeats = self._router.shape, self._router.merge_repeats
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -126,10 +133,17 @@ class Rows:
         first = shards.start(shards.arbiter, "push", records[shards.arbiter], True)
         # Ray runs the others only once the arbiter has accepted the mark.
         accepted = None if mark is None else first
-        others = (number for number in range(len(records)) if number != shards.arbiter)
-        shards.wait(
-            [first, *(shards.start(n, "push", records[n], False, accepted) for n in others)]
-        )
+        others = [number for number in range(len(records)) if number != shards.arbiter]
+        try:
+            shards.wait(
+                [first, *(shards.start(n, "push", records[n], False, accepted) for n in others)]
+            )
+        except BadInputError:
+            # A trainer that died may have got this batch to the arbiter and not to all others.
+            marks = shards.marks()
+            if marks[shards.arbiter] != mark or min(marks) == mark:
+                raise
+            shards.wait([shards.start(n, "push", records[n], False) for n in others])
 
     def prefetch(self, keys: Keys) -> None:
         self._keyed("read", "prefetch", self._router.routes(keys, True))
@@ -181,7 +195,7 @@ class Rows:
 
     def state(self) -> tuple[int | None, int | None, int]:
         states = self._shards.all("read", "state")
-        mark, day, _ = states[self._shards.arbiter]
+        mark, day, _ = min(states, key=lambda state: _rank(state[0]))
         return mark, day, _combined(stamp for *_, stamp in states)
 
     def set_day(self, day: int, force: bool) -> None:

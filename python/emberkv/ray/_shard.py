@@ -128,7 +128,7 @@ class Shard:
                 if is_arbiter:
                     return self._table.push([], [], mark=mark)
                 # The job that is resuming had got this far here.
-                if (resumed := self._notes.get("resumed")) is not None and mark <= resumed:
+                if mark == last or mark <= (self._notes.get("resumed") or -1):
                     return
             self._log(record)
             self._apply(keys, values, ticket, mark, rate)
@@ -146,12 +146,15 @@ class Shard:
     def write(self, name: str, *arguments: Any) -> Any:
         with self._alone():
             if name == "restore":
-                self._notes.update({"resumed": None, "pass": None})
+                self._notes.update({"resumed": None, "passes": {}})
             return getattr(self._rows, name)(*map(_aligned, arguments))
 
     def describe(self) -> dict[str, Any]:
-        notes = {name: self._notes.get(name) for name in ("identity", "is_whole", "arbiter")}
-        return notes | {"mark": self._table.mark}
+        return {name: self._notes.get(name) for name in ("identity", "is_whole", "arbiter")}
+
+    def choose(self, options: dict[str, Any]) -> None:
+        with self._alone():
+            self._store.ctr(TABLE, **options)
 
     def begin(self, arbiter: int) -> None:
         with self._alone():
@@ -227,25 +230,43 @@ class Shard:
         return json.loads(self._rows.run(dataclasses.replace(job, progress=tell)))
 
     def load(self, job: Job) -> Any:
+        """Gives the refusal instead, if this shard has that save already."""
         with self._alone():
-            return self._run(job)
+            try:
+                return self._run(job)
+            except BadInputError as error:
+                if "already imported" in str(error):
+                    return error
+                raise
+
+    def _table_stats(self) -> Any:
+        return next(table for table in self._store.stats()["tables"] if table["name"] == TABLE)
 
     def _last_pass(self) -> dict[str, Any]:
-        table = next(table for table in self._store.stats()["tables"] if table["name"] == TABLE)
-        last: dict[str, Any] = table["passes"][-1] if table["passes"] else {"began": None}
+        last: dict[str, Any] = [{"began": None}, *self._table_stats()["passes"]][-1]
         return last
 
-    def _unjoined(self) -> dict[str, Any] | None:
-        """The last request for a pass, if it has been carried out here and not yet on all shards."""
-        request: dict[str, Any] | None = self._notes.get("pass")
-        return request if request and request["after"] != self._last_pass()["began"] else None
+    def _unended(self) -> dict[str, Any]:
+        """By `series`, the request and report of each pass that was made here and maybe not on all shards."""
+        requests, last = self._notes.get("passes", {}), self._last_pass()
+        made = {series: {"report": last} | request for series, request in requests.items()}
+        return {
+            series: own for series, own in made.items() if own["report"]["began"] != own["after"]
+        }
 
-    def check_pass(self, job: Job, is_first: bool) -> None:
-        request = self._unjoined()
-        if request and request["steps"] != _steps(job) and request["steps"]["save"] in _CHAINED:
-            raise BadInputError(f"a pass with {request['steps']} failed half way; run it again")
-        if is_first and not request:
+    def check_pass(self, job: Job, is_first: bool) -> int:
+        """Returns the number of the next save."""
+        owed = self._unended().get("chained") if series(job) == "chained" else None
+        if owed and not Path(owed["report"]["saved_to"]).exists():
+            if job.save not in ("base", "day-end") and owed["steps"]["save"] != "day-end":
+                raise BadInputError(
+                    "the parts of a save that failed half way are gone; save a base"
+                )
+        elif owed and owed["steps"] != _steps(job):
+            raise BadInputError(f"a pass with {owed['steps']} failed half way; run it again")
+        elif is_first and not owed:
             self._piece.check_save(job)
+        return int(self._table_stats()["saves"]) + 1
 
     def compact(self, ticket: str, job: Job) -> Any:
         """`job` saves to this shard's part, if it saves."""
@@ -253,31 +274,43 @@ class Shard:
             raise BadInputError("another pass or export of this table is under way")
         try:
             if job.kind == "pass" and not job.dry_run:
-                request = self._unjoined()
-                is_once = (
-                    job.shrink or job.save in _CHAINED or (request or {}).get("ticket") == ticket
-                )
-                if request and request["steps"] == _steps(job) and is_once:
-                    return self._last_pass()
-                request = {
-                    "ticket": ticket,
-                    "steps": _steps(job),
-                    "after": self._last_pass()["began"],
-                }
+                made, request = self._unended(), {"ticket": ticket, "steps": _steps(job)}
+                if earlier := made.get(series(job)):
+                    is_owed = (
+                        series(job) == "chained" and Path(earlier["report"]["saved_to"]).exists()
+                    )
+                    if is_owed or earlier["ticket"] == ticket:
+                        return earlier["report"]
+                    job.shrink &= earlier["steps"] != _steps(job)
                 with self._alone():
-                    self._notes["pass"] = request
+                    request["after"] = self._last_pass()["began"]
+                    self._notes["passes"] = made | {series(job): request}
             if job.path is not None and not job.dry_run:
                 shutil.rmtree(job.path, ignore_errors=True)
             return self._run(job)
         finally:
             self._passing.release()
 
-    def join(self, parts: list[str], job: Job) -> Any:
-        return json.loads(self._piece.join(parts, job))
+    def join(self, parts: list[str], job: Job, others: list[Any]) -> Any:
+        """Joins the parts, if there are any, and ends the pass on all shards even if the caller is gone."""
+        joined = json.loads(self._piece.join(parts, job)) if parts else {"to": None}
+        if job.kind == "pass":
+            get([other.call.remote("end_pass", series(job)) for other in others])
+            self.end_pass(series(job))
+        for folder in {Path(part).parent for part in parts}:
+            shutil.rmtree(folder, ignore_errors=True)
+        return joined
 
-    def end_pass(self) -> None:
+    def end_pass(self, series: str) -> None:
         with self._alone():
-            self._notes["pass"] = None
+            self._notes["passes"] = {
+                name: own for name, own in self._unended().items() if name != series
+            }
+
+
+def series(job: Job) -> str:
+    """A chained save uses something up, so its parts have to be kept until they are joined."""
+    return "chained" if job.save in _CHAINED else "plain"
 
 
 def _aligned(argument: Any) -> Any:

@@ -12,7 +12,7 @@ from .._errors import BadInputError, CorruptError, NotFoundError
 from .._rows import CtrTable
 from .._store import Store
 from ._cluster import LostShardError
-from ._layout import Layout, stop
+from ._layout import Layout, owned, stop, turn_to_open
 from ._rows import Rows, Shards
 from ._shard import send
 
@@ -51,6 +51,31 @@ class Stores:
     def stats(self) -> list[dict[str, Any]]:
         """The figures of each shard's store."""
         return self._shards.all("stats")
+
+
+def _begin(layout: Layout, options: dict[str, Any], fill: Callable[[Shards], int] | None) -> None:
+    shards = layout.shards
+    if fill is not None and fill(shards) != sum(shards.all("read", "len")):
+        raise LostShardError("a shard was restarted while it took rows in; try again")
+    found, marks = shards.all("describe"), shards.marks()
+    if len({own["identity"] for own in found}) > 1:
+        raise CorruptError(f"the shards at {shards.path} are of different tables")
+    if not layout.is_new and not any(own["is_whole"] for own in found):
+        raise CorruptError(f"the making of {shards.path} was cut short; delete it on every node")
+    shards.identity, shards.arbiter = found[0]["identity"], found[0]["arbiter"]
+    if layout.is_ours:
+        shards.arbiter = marks.index(min(marks))
+        shards.all("begin", shards.arbiter)
+    if options and not layout.is_new:
+        shards.all("choose", options)
+
+
+def _origin(shards: Shards) -> str:
+    if len(set(shards.marks())) > 1:
+        raise BadInputError(
+            f"the shards of {shards.path} are at different marks; resume its job first"
+        )
+    return str(shards.one(0, "origin"))
 
 
 class ShardedTable(CtrTable):
@@ -95,29 +120,18 @@ class ShardedTable(CtrTable):
             raise BadInputError(f"shards must be from 1 to {_MOST_SHARDS}, not {count}")
         path, chosen = Path(path).expanduser().absolute(), as_json(options)
         _native.Router(chosen, 1)
-        layout = Layout(path, count, options, resources, may_create=may_create, may_exist=not fill)
-        shards = layout.shards
-        try:
-            if fill is not None and fill(shards) != sum(shards.all("read", "len")):
-                raise LostShardError("a shard was restarted while it took rows in; try again")
-            found = shards.all("describe")
-            if len({own["identity"] for own in found}) > 1:
-                raise CorruptError(f"the shards at {path} are of different tables")
-            if not layout.is_new and not any(own["is_whole"] for own in found):
-                raise CorruptError(f"the making of {path} was cut short; delete it on every node")
-            marks = [-1 if own["mark"] is None else own["mark"] for own in found]
-            shards.identity, shards.arbiter = found[0]["identity"], found[0]["arbiter"]
-            if layout.is_ours:
-                shards.arbiter = marks.index(min(marks))
-                shards.all("begin", shards.arbiter)
-            if options:
-                shards.all("write", "alter", chosen)
-        except BaseException:
-            layout.abandon()
-            raise
-        rows = Rows(shards, shards.one(0, "read", "options"))
-        self._attach(Stores(shards, keep_state_dicts), rows)
-        self._is_ours = layout.is_ours
+        with turn_to_open(path):
+            layout = Layout(
+                path, count, options, resources, may_create=may_create, may_exist=not fill
+            )
+            try:
+                _begin(layout, options, fill)
+            except BaseException:
+                layout.abandon()
+                raise
+        rows = Rows(layout.shards, layout.shards.one(0, "read", "options"))
+        self._attach(Stores(layout.shards, keep_state_dicts), rows)
+        self._is_ours = path in owned
 
     def _attach(self, stores: Stores, rows: Rows) -> None:
         super().__init__(cast(Store, stores), stores.path.name, cast(_native.Rows, rows))
@@ -129,7 +143,7 @@ class ShardedTable(CtrTable):
     @property
     def shards(self) -> int:
         """How many there are."""
-        return len(self._shards.actors)
+        return self._shards.count
 
     def cancel_pass(self) -> bool:
         """Stops the pass over this table, whoever began it. Returns whether there was one."""
@@ -173,7 +187,7 @@ class ShardedTable(CtrTable):
         resources = {"memory": memory, "threads": threads}
         if isinstance(table, ShardedTable):
             old = table._shards
-            origin = old.one(old.arbiter, "origin")
+            origin = _origin(old)
             return cls._filled(
                 path, shards, resources, origin, lambda new: sum(old.all("send", new))
             )
@@ -189,7 +203,7 @@ class ShardedTable(CtrTable):
         if any(table["name"] == name for table in store.stats()["tables"]):
             raise BadInputError(f"table `{name}` exists already")
         shards, reading = self._shards, uuid.uuid4().hex
-        origin = shards.one(shards.arbiter, "origin")
+        origin = _origin(shards)
         table = store.ctr(name, **json.loads(origin)["options"])
         try:
             piece = _native.Piece(table._native)

@@ -107,3 +107,11 @@ def test_parts_that_do_not_tile_a_frame_are_named(tmp_path):
             encode(place)
     with pytest.raises(emberkv.NotFoundError, match="absent"):
         FederatedFrame([Part(tmp_path / "absent", range(1), range(1))])
+    mixed = FederatedFrame([Part(path, range(90), range(4)), Part(other, range(90, 180), range(4))])
+    for call in [
+        mixed.collect,
+        lambda: mixed.compare("eq", mixed),
+        lambda: mixed.drop_invalid(["STRING"] * 4),
+    ]:
+        with pytest.raises(emberkv.BadInputError, match="the first rows have"):
+            call()

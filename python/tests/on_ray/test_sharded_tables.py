@@ -123,16 +123,22 @@ def test_trainers_share_a_table_while_a_shard_is_killed(tmp_path):
         assert (ShardedTable(tmp_path / "t").pull(np.arange(100))[:, 0] == 300).all()
 
 
-def test_a_job_that_died_within_a_batch_resumes_from_its_mark(sharded, single, tmp_path):
+@pytest.mark.parametrize("takes_the_actors", [True, False])
+def test_a_trainer_that_died_within_a_batch_resumes_from_its_mark(
+    sharded, single, tmp_path, takes_the_actors
+):
     train([single, sharded], range(1, 7))
     keys, values = batch(7)
     shares = sharded._native._router.split(keys, values, 0.1, False)
     sharded._shards.one(
         0, "push", emberkv.ray._rows.msgpack.packb([*shares[0], ["t", 0], 7, 0.1]), True
     )
-    emberkv.ray._layout.stop(sharded._shards)
+    if takes_the_actors:
+        emberkv.ray._layout.stop(sharded._shards)
     with ShardedTable(tmp_path / "three") as resumed:
         assert resumed.mark == 6
+        with pytest.raises(emberkv.BadInputError, match="different marks"):
+            resumed.reshard(tmp_path / "two", 2)
         for table in (single, resumed):
             table.push(keys, values, mark=7, lr=0.1)
         train([single, resumed], range(8, 11))
@@ -174,9 +180,39 @@ def test_a_save_that_fails_after_the_passes_can_be_tried_again(sharded, single, 
     on_shard(sharded, 0, lambda shard: delattr(shard, "join"))
     with pytest.raises(emberkv.BadInputError, match="failed half way"):
         sharded.compact(save="base", to=tmp_path / "out/{n}")
+    assert sharded.compact(save="checkpoint", to=tmp_path / "out/{n}").saved == len(single)
     sharded.compact(save="delta", to=tmp_path / "elsewhere/{n}")
     single.compact(save="delta", to=tmp_path / "expected")
     assert parts_of(tmp_path / "elsewhere/1") == parts_of(tmp_path / "expected")
+
+
+def test_a_failed_save_leaves_no_stale_checkpoint_and_no_dead_end(sharded, tmp_path):
+    train([sharded], range(1, 4))
+    on_shard(sharded, 0, lambda shard: setattr(shard, "join", lambda *_: os.stat("/full")))
+    for kind in ("checkpoint", "delta"):
+        with pytest.raises(FileNotFoundError):
+            sharded.compact(shrink=True, save=kind, to=tmp_path / kind / "{n}")
+    on_shard(sharded, 0, lambda shard: delattr(shard, "join"))
+    train([sharded], range(6, 8))
+    assert sharded.compact(
+        shrink=True, save="checkpoint", to=tmp_path / "checkpoint/{n}"
+    ).saved == len(sharded)
+    shutil.rmtree(tmp_path / "delta")
+    with pytest.raises(emberkv.BadInputError, match="save a base"):
+        sharded.compact(shrink=True, save="delta", to=tmp_path / "delta/{n}")
+    for kind in ("base", "delta"):
+        sharded.compact(save=kind, to=tmp_path / "delta/{n}")
+
+
+def test_trainers_can_open_one_new_table_together(tmp_path):
+    @ray.remote(num_cpus=0)
+    class Rank:
+        def train(self):
+            ShardedTable(tmp_path / "t", 2, embedx_dim=0).push([1], np.ones((1, 4), np.float32))
+
+    ranks = [Rank.remote() for _ in range(3)]
+    ray.get([rank.train.remote() for rank in ranks])
+    assert ShardedTable(tmp_path / "t").pull([1])[0, 0] == 3
 
 
 def test_lost_files_are_an_error_and_a_save_restores_the_table(sharded, single, tmp_path):
@@ -210,6 +246,7 @@ def test_bad_input_changes_no_shard(sharded, tmp_path):
         (lambda: sharded.compact(shrink=True, save="base", to=tmp_path / "taken"), "notes.txt"),
         (lambda: sharded.compact(shrink=True, save="base", to=tmp_path / "o", format="x"), "`x`"),
         (lambda: sharded.import_from(tmp_path / "taken/notes.txt"), "line 1"),
+        (lambda: sharded.export_to(tmp_path / "three/out"), "inside the table"),
         (lambda: sharded.reshard(tmp_path / "three", 2), "already"),
         (lambda: ShardedTable(tmp_path / "three", 4), "has 3 shards, not 4"),
         (lambda: ShardedTable(tmp_path / "three", embedx_dim=5), "cannot change to 5"),
