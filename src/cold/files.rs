@@ -107,10 +107,12 @@ impl Files {
 
     /// Deletes the runs and blobs that are not in `listed`.
     pub fn remove_all_but(&self, listed: &HashSet<PathBuf>) -> Result<()> {
+        let sync_all = || match &self.dirs[..] {
+            [_] => Ok(()),
+            several => several.iter().try_for_each(|dir| sync(dir)),
+        };
         // Of the two copies that a drain may leave, the one that stays has to be durable.
-        if self.dirs.len() > 1 {
-            self.dirs.iter().try_for_each(|dir| sync(dir))?;
-        }
+        sync_all()?;
         for dir in &self.dirs {
             for entry in fs::read_dir(dir).at(dir)? {
                 let path = entry.at(dir)?.path();
@@ -121,7 +123,8 @@ impl Files {
                 }
             }
         }
-        Ok(())
+        // Their ids will be used again, maybe on another disk, so a power cut must not bring them back.
+        sync_all()
     }
 
     /// Makes the names of `new` files durable.
@@ -178,9 +181,9 @@ impl NewFile {
             )?;
             moved.append_file(&self.stored.path)?;
             // A power cut must not bring the first part back under the same name.
-            let dir = files.dirs[self.stored.disk].clone();
+            fs::remove_file(&self.stored.path).at(&self.stored.path)?;
+            sync(&files.dirs[self.stored.disk])?;
             *self = moved;
-            sync(&dir)?;
         }
         self.len += more;
         Ok(())
