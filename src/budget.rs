@@ -101,7 +101,7 @@ impl Budget {
 
     /// What one save or import may hold in buffers.
     ///
-    /// The process may use 48 MiB beyond its budget, and sled takes 27 of them whatever it holds.
+    /// The process may use 48 MiB beyond its budget, of which sled and the allocator take some.
     /// This and [`Self::lendable`] share the rest with the eighth that is set aside.
     pub fn buffer_memory(&self) -> usize {
         self.total / 16 + (self.total / 2).min(8 << 20)

@@ -65,7 +65,7 @@ pub(super) fn of_store(title: &str, Summary { stats, tags, tables }: &Summary) -
             @for Table { stats, .. } in tables {
                 tr {
                     td { (stats.name) } td { (stats.accessor) } td { (count(stats.rows)) } td { (count(stats.hot_rows)) }
-                    td { (size(stats.hot_bytes)) } td { (rate(stats.hits, stats.misses)) }
+                    td { (size(stats.hot_bytes)) } td { (stats.cache.as_ref().map_or_else(|| rate(stats.hits, stats.misses), rate_of)) }
                     td { (size(stats.disk_bytes)) } (bar(stats.disk_bytes, most))
                 }
             }
@@ -83,6 +83,10 @@ pub(super) fn of_cache(title: &str, summary: &str) -> String {
     page(title, &html! { p { (summary) } })
 }
 
+fn rate_of(cache: &CacheStats) -> String {
+    rate(cache.memory_hits + cache.disk_hits, cache.misses)
+}
+
 fn section(Table { stats, survey }: &Table) -> Markup {
     let TableStats { name, policies, passes, cache, .. } = stats;
     let survey = survey.as_ref().filter(|_| stats.rows > 0);
@@ -92,8 +96,8 @@ fn section(Table { stats, survey }: &Table) -> Markup {
             @if let Some(&rows) = survey.counts.get("would_drop") { p { "A shrink today would drop " (count(rows)) " rows." } }
             .charts { @for (name, bins) in &survey.histograms { (histogram(name, bins)) } }
         }
-        @if let Some(CacheStats { memory_hits, disk_hits, misses, saved_seconds, .. }) = cache {
-            p { "Hits have saved " (format!("{saved_seconds:.1}")) " s. The hit rate is " (rate(memory_hits + disk_hits, *misses)) "." }
+        @if let Some(cache) = cache {
+            p { "Hits have saved " (format!("{:.1}", cache.saved_seconds)) " s. The hit rate is " (rate_of(cache)) "." }
         }
         @if !policies.is_empty() { pre { (super::policy::describe(policies)) } }
         @if !passes.is_empty() {
