@@ -69,6 +69,9 @@ fn items_in<T: Pod>(bytes: &mut [u8], len: usize) -> NonNull<[T]> {
 
 /// Tells the system that `size` bytes from `start` are in use, where `old_size` were.
 fn advise(map: &mut MmapMut, start: usize, old_size: usize, size: usize) {
+    if cfg!(miri) {
+        return;
+    }
     // Only whole huge pages inside the region, so that no more than `size` is resident.
     #[cfg(target_os = "linux")]
     if old_size == 0 || old_size / HUGE_PAGE != size / HUGE_PAGE {
@@ -163,6 +166,7 @@ mod tests {
                 (region[at], plain[at]) = (at as u32, at as u32);
             }
             let mut moved = Box::new(region);
+            prefetch(&moved, len + 1000);
             assert_eq!(moved[..], plain[..]);
             for len in [len * 3 / 2, len * 5, len * 2 / 3, len / 100] {
                 plain.truncate(len);
