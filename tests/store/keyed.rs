@@ -216,7 +216,7 @@ fn imports_refuse_endless_nesting_and_impossible_times() {
     };
     assert_refused(
         import(json!({"key": "a", "value_base64": "gaFO".repeat(1_000_000)})),
-        "depth limit",
+        "nested more than 64 deep",
     );
     assert_refused(
         import(json!({"key": "a", "value": "", "written": 1u64 << 50})),

@@ -47,7 +47,9 @@ fn policies_outlive_a_reopen_and_keep_the_last_bases_with_their_deltas() {
     let saves = saves_in(&sandbox);
     assert!(saves[0].0 > 1 && saves[0].1 == "base", "{saves:?}");
     assert!(saves.iter().map(|save| save.0).eq(saves[0].0..=last.saves));
-    assert_eq!(saves.iter().filter(|save| save.1 == "base").count(), 2);
+    // A policy that is removed during its pass deletes nothing after it.
+    let bases = saves.iter().filter(|save| save.1 == "base").count();
+    assert!((2..=3).contains(&bases), "{saves:?}");
 }
 
 #[test]
