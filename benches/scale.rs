@@ -8,7 +8,7 @@ use std::process::{Command, ExitCode};
 use std::time::Instant;
 
 use emberkv::{Export, Import, Store};
-use workload::{BATCH, Skew, full_rows, pushes, scattered};
+use workload::{BATCH, Skew, full_rows, pushes, scattered, status};
 
 const MIB: u64 = 1 << 20;
 type Keys = (&'static str, fn(u64) -> u64);
@@ -20,13 +20,6 @@ const CASES: [(u64, u64, Keys); 5] = [
     (40_000_000, 256, RANDOM),
     (10_000_000, 8, RANDOM),
 ];
-
-/// A line of `/proc/self/status`, in bytes.
-fn status(field: &str) -> u64 {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
-    line.trim_end_matches("kB").trim().parse::<u64>().unwrap() << 10
-}
 
 fn run((rows, budget, (name, key)): (u64, u64, Keys)) -> bool {
     let dir = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();

@@ -60,3 +60,11 @@ pub fn full_rows(dim: usize) -> emberkv::Result<emberkv::Ctr> {
         .with("embedx_sgd.initial_range", 0)?
         .with("delete_threshold", 0)
 }
+
+/// A line of `/proc/self/status`, in bytes.
+#[allow(dead_code, reason = "not every benchmark measures memory")]
+pub fn status(field: &str) -> u64 {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
+    line.trim_end_matches("kB").trim().parse::<u64>().unwrap() << 10
+}

@@ -7,14 +7,13 @@ import functools
 import itertools
 import statistics
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import diskcache
 import joblib
 import numpy as np
-from workload import in_turns, print_table, scratch, systemds
+from workload import in_turns, race, record, scratch, systemds
 
 import emberkv
 
@@ -49,18 +48,6 @@ def spin(_: int) -> None:
         pass
 
 
-def compare(name: str, peer: str, sides: list[Callable[[], Any]], calls: int) -> list[object]:
-    np.testing.assert_array_equal(sides[0](), sides[1]())
-
-    def repeat(side: Callable[[], Any]) -> None:
-        for _ in range(calls):
-            side()
-
-    times = in_turns({str(at): functools.partial(repeat, side) for at, side in enumerate(sides)})
-    ours, theirs = (each / calls for each in times.values())
-    return [name, f"{ours * 1e6:.1f}", peer, f"{theirs * 1e6:.1f}", f"{theirs / ours:.1f}×"]
-
-
 def hits(folder: Path) -> None:
     cache, memory = emberkv.Cache(folder / "ours", threads=1), joblib.Memory(folder, verbose=0)
     disk, bind = diskcache.Cache(folder / "diskcache"), functools.partial
@@ -69,16 +56,17 @@ def hits(folder: Path) -> None:
     by_key, total = disk.memoize()(first), cache.memoize(lambda x: float(x[0]))
     made, loaded = cache.memoize(ones), memory.cache(ones)
     cases = [
-        ("1 KB array as the argument", "diskcache", [bind(ours, small), bind(by_key, small)], 2000),
-        ("1 KB of bytes", "diskcache", [bind(f, small.tobytes()) for f in (ours, by_key)], 2000),
-        ("80 MB array as the argument", "joblib", [bind(ours, large), bind(theirs, large)], 2),
-        ("80 MB traced matrix", "joblib", [bind(total, traced), bind(theirs, large)], 2),
-        ("80 MB array as the result", "joblib", [bind(made, 10**7), bind(loaded, 10**7)], 2),
+        ("a 1 KB array", "diskcache", [bind(ours, small), bind(by_key, small)], 5),
+        ("1 KB of bytes", "diskcache", [bind(f, small.tobytes()) for f in (ours, by_key)], 5),
+        ("an 80 MB array", "joblib", [bind(ours, large), bind(theirs, large)], 8),
+        ("an 80 MB traced matrix", "joblib", [bind(total, traced), bind(theirs, large)], 1000),
+        ("an 80 MB result", "joblib", [bind(made, 10**7), bind(loaded, 10**7)], None),
     ]
-    print_table(["A hit", "µs", "Peer", "µs", "Ratio"], [compare(*case) for case in cases])
+    for name, peer, (mine, other), target in cases:
+        race(f"A hit on {name}", mine, {peer: other}, target=target)
     fresh, missing = itertools.count(), cache.memoize(spin)
     times = in_turns({"miss": lambda: missing(next(fresh)), "bare": lambda: spin(0)}, rounds=100)
-    print(f"A miss adds {times['miss'] / times['bare'] - 1:.1%} to a function of 10 ms.\n")
+    record("A miss", "ms", times["miss"] * 1e3, {"No cache": times["bare"] * 1e3})
 
 
 def ridge(folder: Path) -> None:
@@ -97,12 +85,11 @@ def ridge(folder: Path) -> None:
     loaded = cache.matrix(data)
     times = in_turns(
         {
-            "From a loaded matrix, with an empty cache": lambda: (cache.clear(), solve_all(loaded)),
-            "With copying and hashing the array too": lambda: (
+            "Ridge, from an empty cache": lambda: (cache.clear(), solve_all(loaded)),
+            "Ridge, with copying and hashing the array too": lambda: (
                 cache.clear(),
                 solve_all(cache.matrix(data)),
             ),
-            "Again, from the cache": lambda: solve_all(loaded),
         }
     )
     emberkv.write_matrix(data, folder / "x.bin")
@@ -110,11 +97,8 @@ def ridge(folder: Path) -> None:
     rounds = systemds(RIDGE, folder, "-lineage", "reuse_hybrid")
     np.testing.assert_allclose(answers, rounds[-1][1], rtol=1e-6)
     theirs = statistics.median(seconds for seconds, _ in rounds[1:])
-    rows: list[list[object]] = [
-        [name, f"{ours * 1e3:.1f}", f"{theirs * 1e3:.0f}", f"{theirs / ours:.1f}×"]
-        for name, ours in times.items()
-    ]
-    print_table([f"Ridge over {LAMBDAS} λ, 100,000 × 200", "ms", "SystemDS, ms", "Ratio"], rows)
+    for name, ours in times.items():
+        record(name, "ms", ours * 1e3, {"SystemDS": theirs * 1e3}, 2)
 
 
 if __name__ == "__main__":

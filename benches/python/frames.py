@@ -17,7 +17,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.csv
-from workload import in_turns, print_table, scratch, systemds
+from workload import in_turns, race, record, scratch, systemds
 
 from emberkv import frame
 
@@ -75,11 +75,7 @@ def with_pyarrow(path: Path) -> Any:
     return matrix
 
 
-def row(name: str, peer: str, ours: float, theirs: float) -> list[object]:
-    return [name, round(ours * 1e3), peer, round(theirs * 1e3), f"{theirs / ours:.1f}×"]
-
-
-def encoding(folder: Path) -> list[list[object]]:
+def encoding(folder: Path) -> None:
     path = folder / "log.csv"
     sides: dict[str, Callable[[], Any]] = {
         "emberkv": lambda: frame.encode(path, SPEC)[0],
@@ -93,13 +89,13 @@ def encoding(folder: Path) -> list[list[object]]:
     times = in_turns(sides)
     rounds = systemds(ENCODE.replace("SPEC", json.dumps(SPEC)), folder)
     assert rounds[-1][1] == (ours[:, 13:] == 1).sum()
-    times["SystemDS"] = statistics.median(seconds for seconds, _ in rounds[1:])
-    return [
-        row("Read CSV and encode", peer, times["emberkv"], times[peer]) for peer in list(times)[1:]
-    ]
+    millis = {name: time * 1e3 for name, time in times.items()}
+    mine, jvm = millis.pop("emberkv"), statistics.median(seconds for seconds, _ in rounds[1:])
+    record("Read CSV and encode", "ms", mine, millis, 2)
+    record("Read CSV and encode", "ms", mine, {"SystemDS": jvm * 1e3}, 8)
 
 
-def in_memory(data: pl.DataFrame) -> list[list[object]]:
+def in_memory(data: pl.DataFrame) -> None:
     matrix, encoder = frame.encode(data, SPEC)
     tokens = {name: data[name].drop_nulls().unique(maintain_order=True) for name in SIZES}
     kinds = {name: pl.Enum(each) for name, each in tokens.items()}
@@ -133,21 +129,13 @@ def in_memory(data: pl.DataFrame) -> list[list[object]]:
         }
         return texts.select(pl.when(each).then(name) for name, each in fits.items())
 
-    cases: dict[str, tuple[Callable[[], Any], Callable[[], Any]]] = {
-        "Apply": (lambda: encoder.apply(data), apply),
-        "Decode": (lambda: encoder.decode(matrix), decode),
-        "Compare": (lambda: frame.compare("lt", data, other), compare),
-        "Drop invalid": (lambda: frame.drop_invalid(texts, schema), drop_invalid),
-    }
-    rows = []
-    for name, (ours, theirs) in cases.items():
-        answers = [side() for side in (ours, theirs)]
-        if name == "Apply":
-            np.testing.assert_array_equal(*answers)
-        else:
-            assert all(a.equals(b) for a, b in zip(*answers, strict=True))
-        rows.append(row(name, "polars", *in_turns({"ours": ours, "theirs": theirs}).values()))
-    return rows
+    def agree(*answers: pl.DataFrame) -> None:
+        assert all(a.equals(b) for a, b in zip(*answers, strict=True))
+
+    race("Apply", lambda: encoder.apply(data), {"polars": apply})
+    race("Decode", lambda: encoder.decode(matrix), {"polars": decode}, agree)
+    race("Compare", lambda: frame.compare("lt", data, other), {"polars": compare}, agree)
+    race("Drop invalid", lambda: frame.drop_invalid(texts, schema), {"polars": drop_invalid}, agree)
 
 
 def within_budget(folder: Path, data: pl.DataFrame) -> None:
@@ -168,13 +156,15 @@ def within_budget(folder: Path, data: pl.DataFrame) -> None:
 
     data.head(10).write_csv(folder / "tiny.csv")
     size, growth = (folder / "large.csv").stat().st_size >> 20, peak("large.csv") - peak("tiny.csv")
-    print(f"A file of {size} MiB in a budget of 12 MiB grew memory by {growth} MiB, of 61 allowed.")
+    print(
+        f"\nEncoding {size} MiB in a budget of 12 MiB grew memory by {growth} MiB, of 61 allowed."
+    )
 
 
 if __name__ == "__main__":
     with scratch() as name:
         log = make_log(ROWS)
         log.write_csv(Path(name) / "log.csv")
-        header = ["500,000 × 39", "ms", "Peer", "ms", "Ratio"]
-        print_table(header, encoding(Path(name)) + in_memory(log))
+        encoding(Path(name))
+        in_memory(log)
         within_budget(Path(name), log)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 from fbgemm_gpu import split_table_batched_embeddings_ops_training as fbgemm
-from workload import BATCH, draw_rows, in_turns, print_table, scratch
+from workload import BATCH, draw_rows, in_turns, record, scratch
 
 import emberkv
 import emberkv.torch
@@ -39,7 +39,7 @@ def each_batch(step: Step, batches: list[Any]) -> None:
         step(batch)
 
 
-def compare(store: emberkv.Store, dim: int, batch: int, rule: str) -> list[object]:
+def compare(store: emberkv.Store, dim: int, batch: int, rule: str) -> None:
     """Pull and push: every side reads a batch, adds up its repeats, and applies the rule."""
     torch.manual_seed(0)
     weights, gradient = torch.randn(ROWS, dim), torch.randn(batch, dim)
@@ -80,12 +80,17 @@ def compare(store: emberkv.Store, dim: int, batch: int, rule: str) -> list[objec
         np.testing.assert_allclose(tables[0].pull(keys[0]), answer, atol=1e-3)
     for table in tables:
         store.drop_table(table.name)
-    ratios = [f"{times[peer] / times['table']:.2f}×" for peer in ("torch", "fbgemm")]
-    nanos = [round(time * 1e9 / numbers.size) for time in times.values()]
-    return [rule, dim, batch, *nanos, *ratios]
+    nanos = {name: time * 1e9 / numbers.size for name, time in times.items()}
+    work, is_usual = f"{rule}, D = {dim}, batches of {batch:,}", batch == BATCH
+    if rule == "adagrad":
+        peers = {"PyTorch": nanos["torch"]}
+        record(work, "ns a key", nanos["table"], peers, 6 if is_usual else None)
+        record(f"{work}, by the module", "ns a key", nanos["module"], peers)
+    if is_usual:
+        record(work, "ns a key", nanos["table"], {"FBGEMM": nanos["fbgemm"]}, 1 / 1.5)
 
 
-def whole_step(store: emberkv.Store, dim: int) -> list[object]:
+def whole_step(store: emberkv.Store, dim: int) -> None:
     """A step of a small network over 26 fields, with Adam for its dense weights."""
     numbers = draw_rows(ROWS, (40, BATCH), zipf=True, seed=2).reshape(40, -1, FIELDS)
     batches, labels = list(torch.from_numpy(numbers)), torch.rand(BATCH // FIELDS, 1).round()
@@ -120,8 +125,8 @@ def whole_step(store: emberkv.Store, dim: int) -> list[object]:
     )
     np.testing.assert_allclose(losses[ours], losses[plain], atol=0.02)
     store.drop_table("c")
-    millis = [f"{time * 1e3 / len(batches):.2f}" for time in times.values()]
-    return [dim, *millis, f"{times['torch'] / times['ours']:.2f}×"]
+    mine, theirs = (time * 1e3 / len(batches) for time in times.values())
+    record(f"A whole training step, D = {dim}", "ms", mine, {"PyTorch": theirs})
 
 
 def main() -> None:
@@ -137,11 +142,10 @@ def main() -> None:
         scratch() as folder,
         emberkv.open(Path(folder), memory="4GiB", threads=1, commit_every=3600) as store,
     ):
-        header = ["Rule", "D", "Batch", "Table", "Module", "PyTorch", "FBGEMM"]
-        header += ["PyTorch ÷ table", "FBGEMM ÷ table"]
-        print_table(header, [compare(store, *case) for case in cases])
-        header = ["D", "emberkv, ms", "PyTorch, ms", "Ratio"]
-        print_table(header, [whole_step(store, dim) for dim in arguments.dim])
+        for case in cases:
+            compare(store, *case)
+        for dim in arguments.dim:
+            whole_step(store, dim)
 
 
 if __name__ == "__main__":

@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from workload import BATCH, PEERS, draw_rows, print_table, scratch, seconds
+from workload import BATCH, PEERS, draw_rows, record, scratch, seconds
 
 import emberkv
 
 BATCHES = 300
+TARGETS = {"Load and commit": 10, "Shrink pass": 2}
 
 
 class Side(NamedTuple):
@@ -86,7 +87,6 @@ def measure(side: Side, dim: int, rows: int) -> tuple[dict[str, float], Any]:
 
 
 def main() -> None:
-    lines: list[list[object]] = []
     for dim, rows in [(8, 4_000_000), (64, 2_000_000)]:
         outcomes = []
         for start in (ember, rocks):
@@ -95,9 +95,11 @@ def main() -> None:
         (ours, our_answer), (theirs, their_answer) = outcomes
         np.testing.assert_allclose(our_answer, their_answer, rtol=1e-4, atol=1e-4)
         for name, time in ours.items():
-            nanos = [round(each * 1e9) for each in (time, theirs[name])]
-            lines.append([name, dim, *nanos, f"{theirs[name] / time:.2f}×"])
-    print_table(["Work, ns a row or key", "D", "emberkv", "Peer", "Ratio"], lines)
+            unit, peers = (
+                "ns a row" if name in TARGETS else "ns a key",
+                {"RocksDB": theirs[name] * 1e9},
+            )
+            record(f"{name}, D = {dim}", unit, time * 1e9, peers, TARGETS.get(name, 4))
 
 
 if __name__ == "__main__":

@@ -1,19 +1,27 @@
 """What the Python benchmarks share."""
 
+import functools
+import json
+import math
 import os
+import re
 import statistics
 import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 BATCH = 26_624
 ZIPF_EXPONENT = 1.05
-PEERS = Path(__file__).parents[1] / "peers" / "target"
+SHORTEST_TIMING = 0.02
+ROOT = Path(__file__).parents[2]
+PEERS = ROOT / "benches/peers/target"
+COMMAND = ROOT / "target/release/emberkv"
 
 
 def scratch() -> tempfile.TemporaryDirectory[str]:
@@ -43,10 +51,52 @@ def in_turns(sides: Mapping[str, Callable[[], object]], rounds: int = 5) -> dict
     return {name: statistics.median(each[name] for each in times[1:]) for name in sides}
 
 
-def print_table(header: list[str], rows: list[list[object]]) -> None:
-    for cells in [header, ["---", *["--:"] * (len(header) - 1)], *rows]:
-        print("|", " | ".join(map(str, cells)), "|")
-    print(flush=True)
+def record(
+    work: str,
+    unit: str,
+    ours: float,
+    peers: Mapping[str, float],
+    target: float | None = None,
+) -> None:
+    """Prints one comparison for `report.py`. Less is better, and the ratio is to the best peer."""
+    fields = {"work": work, "unit": unit, "ours": ours, "peers": peers, "target": target}
+    print(json.dumps(fields), flush=True)
+
+
+def race(
+    work: str,
+    ours: Callable[[], Any],
+    peers: Mapping[str, Callable[[], Any]],
+    agree: Callable[[Any, Any], object] = np.testing.assert_array_equal,
+    target: float | None = None,
+) -> None:
+    """Records the time of one call of each side. `agree` raises if two answers differ."""
+    if not re.search(os.environ.get("ONLY", ""), work):
+        return
+    for theirs in peers.values():
+        agree(ours(), theirs())
+
+    def repeat(side: Callable[[], Any], calls: int) -> None:
+        for _ in range(calls):
+            side()
+
+    sides = {"": ours, **peers}
+    calls = {name: math.ceil(SHORTEST_TIMING / seconds(side)) for name, side in sides.items()}
+    times = in_turns({n: functools.partial(repeat, sides[n], calls[n]) for n in sides}, rounds=3)
+    unit, scale = ("ms", 1e3) if times[""] / calls[""] > 1e-3 else ("µs", 1e6)
+    figures = {name: total / calls[name] * scale for name, total in times.items()}
+    record(work, unit, figures.pop(""), figures, target)
+
+
+def command(*arguments: object) -> str:
+    """What the `emberkv` command prints."""
+    return subprocess.check_output([COMMAND, *map(str, arguments), "--quiet"], text=True)
+
+
+def synced(path: Path) -> None:
+    """We sync each file that we write, so a peer's is synced too."""
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
 
 
 def systemds(script: str, folder: Path, *options: str) -> list[list[float]]:

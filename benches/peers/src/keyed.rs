@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use crate::record::Record;
 use crate::stores::{Operation, STORES};
 use crate::time;
 use crate::workload::scattered;
@@ -20,11 +21,6 @@ fn key(number: usize) -> [u8; 16] {
 pub fn run(scratch: &Path) {
     let (mut noise, mut random) = (vec![0; 8 << 20], fastrand::Rng::with_seed(1));
     random.fill(&mut noise);
-    println!(
-        "| Data, memory | Value | Work | {} | Best peer | sled |",
-        STORES.map(|store| store.0).join(" | ")
-    );
-    println!("|---|--:|---|{}", "--:|".repeat(STORES.len() + 2));
     for ((memory, data), (size, count)) in
         SETTINGS.into_iter().flat_map(|setting| SIZES.map(|size| (setting, size)))
     {
@@ -66,17 +62,15 @@ pub fn run(scratch: &Path) {
                 outcomes.iter().all(|outcome| outcome[at].1 == outcomes[0][at].1),
                 "the answers differ"
             );
-            let nanos @ [ours, rocks, fjall, redb, sled] =
-                outcomes.each_ref().map(|outcome| outcome[at].0);
-            let times = nanos.map(|nanos| format!("{:.2}", nanos / 1000.0)).join(" | ");
-            let ratios = [rocks.min(fjall).min(redb), sled]
-                .map(|theirs| format!("{:.1}×", theirs / ours))
-                .join(" | ");
-            println!(
-                "| {}, {} MiB | {size} | {name} | {times} | {ratios} |",
-                data >> 20,
-                memory >> 20
-            );
+            let [(_, ours), rocks, fjall, redb, sled] =
+                std::array::from_fn(|store| (STORES[store].0, outcomes[store][at].0 / 1000.0));
+            let (others, fits) = ([rocks, fjall, redb], data < memory);
+            let (peers, shown) =
+                if fits { (&others[..], &[sled][..]) } else { (&[sled][..], &others[..]) };
+            let work =
+                format!("{name}, {size} bytes, {}", if fits { "in memory" } else { "8× memory" });
+            let record = Record::new(work, "µs", ours, peers).beside(shown);
+            record.target((*name != "Load").then_some(2.0)).print();
         }
     }
     dictionary();
@@ -100,14 +94,15 @@ fn dictionary() {
     let blocks: Vec<_> = text.as_bytes().chunks(2 << 10).collect();
     let mut trained = Vec::new();
     let training = time(|| trained = zstd::dict::from_samples(&blocks[..800], 16 << 10).unwrap());
-    println!("\nTraining a dictionary took {:.0} ms.", training / 1e6);
-    for (name, dictionary) in [("Without", &[][..]), ("With", &trained)] {
+    let [without, with] = [&[][..], &trained].map(|dictionary| {
         let mut compressor = zstd::bulk::Compressor::with_dictionary(1, dictionary).unwrap();
         let bytes: usize =
             blocks.iter().map(|block| compressor.compress(block).unwrap().len()).sum();
-        println!(
-            "{name} it, blocks keep {:.1}% of their size.",
-            100.0 * bytes as f64 / text.len() as f64
-        );
-    }
+        100.0 * bytes as f64 / text.len() as f64
+    });
+    println!(
+        "\nA trained zstd dictionary takes blocks of small JSON records from {without:.1}% of their size to \
+         {with:.1}%, and {:.0} ms to train.",
+        training / 1e6
+    );
 }

@@ -1,11 +1,14 @@
 //! Times emberkv beside its peers, on the same work, and checks that their answers agree.
 
+mod hot;
 mod keyed;
 mod online;
+mod record;
 mod sides;
 mod stores;
 mod text;
 mod tiered;
+mod untuned;
 #[path = "../../common/workload.rs"]
 mod workload;
 
@@ -17,6 +20,10 @@ use clap::Parser;
 enum Benchmark {
     /// A row table larger than its budget, beside a cache over RocksDB.
     Tiered(tiered::Options),
+    /// A row table in memory: its bytes for each row, and two threads beside one.
+    Hot,
+    /// Other widths, shifting and absent keys, opening and small commits, beside the same peer.
+    Untuned,
     /// Training while passes run, beside the same peer during its compaction.
     Online(online::Options),
     /// Saving and loading Paddle's text, beside `printf` and `strtof`; also tags and changes.
@@ -31,6 +38,8 @@ fn main() {
     match Benchmark::parse() {
         Benchmark::Tiered(options) => tiered::run(&options, &scratch),
         Benchmark::Online(options) => online::run(&options, &scratch),
+        Benchmark::Hot => hot::run(&scratch),
+        Benchmark::Untuned => untuned::run(&scratch),
         Benchmark::Keyed => keyed::run(&scratch),
         Benchmark::Text(options) => text::run(&options, &scratch),
     }
@@ -41,4 +50,9 @@ fn time(work: impl FnOnce()) -> f64 {
     let start = std::time::Instant::now();
     work();
     start.elapsed().as_nanos() as f64
+}
+
+fn median(mut samples: Vec<f64>) -> f64 {
+    samples.sort_by(f64::total_cmp);
+    samples[samples.len() / 2]
 }

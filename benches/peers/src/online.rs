@@ -19,10 +19,10 @@ pub struct Options {
     #[arg(long, default_value_t = 16_000_000)]
     rows: u64,
     /// The threads of emberkv.
-    #[arg(long, default_value_t = 1)]
-    threads: usize,
+    #[arg(long, value_delimiter = ',', default_value = "2,1")]
+    threads: Vec<usize>,
     /// Whole passes to train beside, with as many batches alone for each.
-    #[arg(long, default_value_t = 3)]
+    #[arg(long, default_value_t = 2)]
     passes: usize,
     /// Leave the peer out, for profiling.
     #[arg(long)]
@@ -30,20 +30,22 @@ pub struct Options {
 }
 
 pub fn run(options: &Options, scratch: &Path) {
-    let &Options { dim, rows, threads, .. } = options;
+    let &Options { dim, rows, .. } = options;
     let (memory, dir) = (rows as usize * (8 + dim) * 4 / 8, tempfile::tempdir_in(scratch).unwrap());
-    println!("D = {dim}, {rows} rows, {} MiB of memory, {threads} threads\n", memory >> 20);
     println!(
-        "| Pass | Seconds | Alone, ns a key | Beside it | Speed kept | Median batch, ms | 99th percentile | Longest |"
+        "| Pass | Threads | Seconds | Alone, ns a key | Beside it | Speed kept | Median batch, ms | 99th percentile | Longest |"
     );
-    println!("|---|--:|--:|--:|--:|--:|--:|--:|");
-    let passes =
-        [("emberkv, shrink", None), ("emberkv, shrink and base", Some(dir.path().join("base")))];
-    measure(&mut Ember::open(&dir.path().join("ours"), dim, memory, threads), &passes, options);
+    println!("|---|--:|--:|--:|--:|--:|--:|--:|--:|");
+    for &threads in &options.threads {
+        let dir = tempfile::tempdir_in(&dir).unwrap();
+        let passes = [("Shrink", None), ("Shrink and base", Some(dir.path().join("base")))]
+            .map(|(name, to)| (format!("{name} | {threads}"), to));
+        measure(&mut Ember::open(&dir.path().join("ours"), dim, memory, threads), &passes, options);
+    }
     if !options.alone {
         measure(
             &mut Rocks::open(&dir.path().join("peer"), dim, memory),
-            &[("Peer, compaction", None)],
+            &[("The peer's compaction | 1".to_owned(), None)],
             options,
         );
     }
@@ -56,19 +58,16 @@ fn age(side: &mut dyn Side, train: &mut impl FnMut(&mut dyn Side) -> f64) {
 
 fn measure(
     side: &mut dyn Side,
-    passes: &[(&str, Option<std::path::PathBuf>)],
+    passes: &[(String, Option<std::path::PathBuf>)],
     &Options { dim, rows, passes: count, .. }: &Options,
 ) {
     let (values, mut pulled) = (pushes(dim, true, 1), vec![0.0; BATCH * (3 + dim)]);
-    for keys in Vec::from_iter((0..rows).map(scattered)).chunks(BATCH) {
-        side.push(keys, &values[..keys.len() * (4 + dim)]);
-    }
-    side.commit();
+    side.push_all(&Vec::from_iter((0..rows).map(scattered)), &values);
     let keys = Skew::Zipf.batches(rows, 3000, scattered, 2);
     let mut batches = keys.chunks(BATCH).cycle();
     let mut train = |side: &mut dyn Side| {
         let keys = batches.next().unwrap();
-        time(|| (side.pull(keys, &mut pulled), side.push(keys, &values)).1)
+        time(|| side.train(keys, &mut pulled, &values))
     };
     for (name, to) in passes {
         let (mut alone, mut beside) = (Vec::new(), Vec::new());

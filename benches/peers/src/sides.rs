@@ -7,7 +7,7 @@ use emberkv::ctr::Save;
 use emberkv::{Ctr, Pass, RowTable, Store};
 use libloading::Library;
 
-use crate::workload;
+use crate::workload::{self, BATCH};
 
 pub trait Side {
     fn pull(&mut self, keys: &[u64], values: &mut [f32]);
@@ -15,6 +15,26 @@ pub trait Side {
     fn commit(&mut self);
     /// A whole pass, which another thread may run. It saves a base if it has a place and a way to.
     fn pass(&self, to: Option<PathBuf>) -> Box<dyn Fn() + Send>;
+
+    fn train(&mut self, keys: &[u64], pulled: &mut [f32], values: &[f32]) {
+        self.pull(keys, pulled);
+        self.push(keys, values);
+    }
+
+    /// Pushes one batch of `values` over and over, and commits.
+    fn push_all(&mut self, keys: &[u64], values: &[f32]) {
+        for keys in keys.chunks(BATCH) {
+            self.push(keys, &values[..values.len() / BATCH * keys.len()]);
+        }
+        self.commit();
+    }
+}
+
+pub fn assert_agree(ours: &[f32], theirs: &[f32]) {
+    assert_eq!(ours.len(), theirs.len());
+    for (ours, theirs) in ours.iter().zip(theirs) {
+        assert!((ours - theirs).abs() <= 1e-4 * theirs.abs() + 1e-4, "{ours} is not {theirs}");
+    }
 }
 
 pub struct Ember(Store, RowTable<Ctr>);

@@ -7,8 +7,9 @@ use std::path::Path;
 use emberkv::ctr::Save;
 use emberkv::{Export, Import, Pass, Store};
 
-use crate::time;
+use crate::record::Record;
 use crate::workload::{BATCH, Skew, full_rows, pushes, scattered};
+use crate::{median, time};
 
 const SHARDS: u64 = 1000;
 type Map = HashMap<u64, Vec<f32>>;
@@ -66,15 +67,9 @@ pub fn run(&Options { rows, dim }: &Options, scratch: &Path) {
     assert!(
         shards.iter().zip(&ours).all(|(rows, map)| rows.iter().all(|(key, row)| map[key] == *row))
     );
-    println!("D = {dim}, {rows} rows\n\n| Work | emberkv | Peer | Ratio |\n|---|--:|--:|--:|");
-    for (name, [ours, theirs]) in [("Save", save), ("Load", load)] {
-        let per_row = |nanos| nanos / rows as f64;
-        println!(
-            "| {name}, ns a row | {:.0} | {:.0} | {:.2}× |",
-            per_row(ours),
-            per_row(theirs),
-            theirs / ours
-        );
+    for (name, peer, times) in [("Save", "printf", save), ("Load", "strtof", load)] {
+        let [ours, theirs] = times.map(|nanos| nanos / rows as f64);
+        Record::new(name, "ns a row", ours, &[(peer, theirs)]).target(5.0).print();
     }
 
     let save =
@@ -84,9 +79,7 @@ pub fn run(&Options { rows, dim }: &Options, scratch: &Path) {
             push(changed);
             work()
         });
-        let mut times: Vec<_> = times.collect();
-        times.sort_by(f64::total_cmp);
-        times[2]
+        median(times.collect())
     };
     save(Save::Changes);
     println!("\n| After changing 1% of the rows | ms, median of 5 |\n|---|--:|");

@@ -6,7 +6,8 @@ use std::path::Path;
 use rustix::fs::{Advice, fadvise};
 use walkdir::WalkDir;
 
-use crate::sides::{Ember, Rocks, Side};
+use crate::record::Record;
+use crate::sides::{Ember, Rocks, Side, assert_agree};
 use crate::time;
 use crate::workload::{BATCH, Skew, pushes, scattered};
 
@@ -26,9 +27,13 @@ pub struct Options {
     alone: bool,
 }
 
+/// A target of 0.7 times the peer's disk, as a ratio the other way round.
+const DISK: Option<f64> = Some(1.0 / 0.7);
+
 /// What one side measured, in order, and the answers that it gave at the end.
 struct Outcome {
-    figures: Vec<(&'static str, f64)>,
+    /// The work, its unit and target, and the figure.
+    figures: Vec<((&'static str, &'static str, Option<f64>), f64)>,
     answers: Vec<f32>,
 }
 
@@ -44,21 +49,10 @@ pub fn run(options: &Options, scratch: &Path) {
         let peer =
             (!options.alone).then(|| measure(&|dir| Box::new(Rocks::open(dir, dim, memory))));
 
-        println!("\nD = {dim}, {rows} rows, {} MiB of memory\n", memory >> 20);
-        println!("| Work | emberkv | Peer | Ratio |\n|---|--:|--:|--:|");
-        for (at, (name, figure)) in ours.figures.iter().enumerate() {
-            let theirs = peer.as_ref().map_or(f64::NAN, |peer| peer.figures[at].1);
-            let ratio = if name.starts_with("Disk") { figure / theirs } else { theirs / figure };
-            println!("| {name} | {figure:.0} | {theirs:.0} | {ratio:.2}× |");
-        }
-        if let Some(peer) = peer {
-            for (ours, theirs) in ours.answers.iter().zip(&peer.answers) {
-                assert!(
-                    (ours - theirs).abs() <= 1e-4 * theirs.abs() + 1e-4,
-                    "{ours} is not {theirs}"
-                );
-            }
-            println!("\nBoth gave the same {} values.", ours.answers.len());
+        peer.iter().for_each(|peer| assert_agree(&ours.answers, &peer.answers));
+        for (at, &((work, unit, target), figure)) in ours.figures.iter().enumerate() {
+            let peers = Vec::from_iter(peer.iter().map(|peer| ("RocksDB", peer.figures[at].1)));
+            Record::new(format!("{work}, D = {dim}"), unit, figure, &peers).target(target).print();
         }
     }
 }
@@ -68,30 +62,24 @@ fn measure(side: &mut dyn Side, dir: &Path, dim: usize, rows: u64, batches: usiz
     let mut pulled = vec![0.0; BATCH * (3 + dim)];
     let gradients: Vec<_> = (0..3).map(|seed| pushes(dim, true, seed)).collect();
     let every_key: Vec<_> = (0..rows).map(scattered).collect();
-    let push_all = |side: &mut dyn Side, values: &[f32]| {
-        every_key.chunks(BATCH).for_each(|keys| side.push(keys, &values[..keys.len() * (4 + dim)]));
-        side.commit();
-    };
     let per_row = |figure: f64| figure / rows as f64;
 
     // Paddle's first push does not train the embedding and the peer's does, so it has no gradient.
     let first = pushes(dim, false, 3);
-    figures.push(("Load and commit, ns a row", per_row(time(|| push_all(side, &first)))));
-    figures.push((
-        "Update every row and commit, ns a row",
-        per_row(time(|| push_all(side, &gradients[0]))),
-    ));
+    let load = time(|| side.push_all(&every_key, &first));
+    figures.push((("Load and commit", "ns a row", Some(10.0)), per_row(load)));
+    let update = time(|| side.push_all(&every_key, &gradients[0]));
+    figures.push((("Update every row and commit", "ns a row", None), per_row(update)));
 
     let mut train = |side: &mut dyn Side, keys: &[u64]| {
         for (keys, values) in keys.chunks(BATCH).zip(gradients.iter().cycle()) {
-            side.pull(keys, &mut pulled);
-            side.push(keys, values);
+            side.train(keys, &mut pulled, values);
         }
     };
     let (mut between_commits, mut at_commits) = (Vec::new(), Vec::new());
     for (skew, count, name) in [
-        (Skew::Zipf, batches, "Pull + push, Zipf, ns a key"),
-        (Skew::Uniform, batches / 3, "Pull + push, uniform, ns a key"),
+        (Skew::Zipf, batches, "Pull + push, Zipf"),
+        (Skew::Uniform, batches / 3, "Pull + push, uniform"),
     ] {
         let (warm_up, keys) =
             (skew.batches(rows, count / 4, scattered, 1), skew.batches(rows, count, scattered, 2));
@@ -101,7 +89,7 @@ fn measure(side: &mut dyn Side, dir: &Path, dim: usize, rows: u64, batches: usiz
             between_commits.push(disk_bytes(dir));
             time(|| train(side, keys))
         });
-        figures.push((name, spent.sum::<f64>() / keys.len() as f64));
+        figures.push(((name, "ns a key", Some(4.0)), spent.sum::<f64>() / keys.len() as f64));
         for keys in warm_up.chunks(count.div_ceil(20) * BATCH) {
             train(side, keys);
             side.commit();
@@ -115,18 +103,18 @@ fn measure(side: &mut dyn Side, dir: &Path, dim: usize, rows: u64, batches: usiz
         time(|| train(side, keys))
     });
     figures.push((
-        "Pull + push, Zipf, OS cache dropped, ns a key",
+        ("Pull + push, OS cache dropped", "ns a key", Some(4.0)),
         cold.sum::<f64>() / keys.len() as f64,
     ));
 
     files(dir).for_each(|mut file| drop(std::io::copy(&mut file, &mut std::io::sink())));
     train(side, &Skew::Zipf.batches(rows, batches / 10, scattered, 4));
     side.commit();
-    figures.push(("Shrink pass, ns a row", per_row(time(side.pass(None)))));
+    figures.push((("Shrink pass", "ns a row", Some(2.0)), per_row(time(side.pass(None)))));
     let mean = |samples: &[f64]| per_row(samples.iter().sum::<f64>() / samples.len() as f64);
-    figures.push(("Disk while training, at a commit, bytes a row", mean(&at_commits)));
-    figures.push(("Disk while training, between commits, bytes a row", mean(&between_commits)));
-    figures.push(("Disk after the pass, bytes a row", per_row(disk_bytes(dir))));
+    figures.push((("Disk at a commit", "bytes a row", DISK), mean(&at_commits)));
+    figures.push((("Disk between commits", "bytes a row", None), mean(&between_commits)));
+    figures.push((("Disk after the pass", "bytes a row", DISK), per_row(disk_bytes(dir))));
 
     let mut answers = Vec::new();
     for skew in [Skew::Zipf, Skew::Uniform] {

@@ -1,6 +1,8 @@
 """These tests start Ray, which listens on every interface. `tests/run` gives them a private network."""
 
+import json
 import os
+from pathlib import Path
 
 import pytest
 
@@ -11,12 +13,6 @@ collect_ignore_glob = [] if os.environ.get("EMBERKV_ON_LOOPBACK") else ["test_*.
 def cluster():
     import ray
 
-    ray.init(
-        address="local",
-        _node_ip_address="127.0.0.1",
-        include_dashboard=False,
-        num_gpus=0,
-        resources={"TPU": 0},
-    )
+    ray.init(**json.loads(Path(__file__).with_name("cluster.json").read_text()))
     yield
     ray.shutdown()
