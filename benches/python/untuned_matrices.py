@@ -94,7 +94,7 @@ def frame_file(path: Path, data: pl.DataFrame, write: Any, read: Any) -> None:
         f"Write a frame as {path.suffix}, {size}",
         lambda: frame.write(data, path),
         {"polars": lambda: (write(data, other), synced(other))},
-        lambda *_: same_frames(read(path), read(other)),
+        lambda *_: same_frames(*(read(file).cast(data.schema) for file in (path, other))),
     )
     write(data, other)
     race(
@@ -160,7 +160,7 @@ def main(folder: Path) -> None:
         sparse,
         "SciPy",
         scipy.io.mmwrite,
-        lambda path: scipy.io.mmread(path).tocsr(),
+        lambda path: scipy.io.mmread(path, spmatrix=False).tocsr(),
     )
     operations(cache, name, sparse)
     for rows, cols in [(30, 5), (20_000, 500)]:

@@ -115,10 +115,12 @@ def row_files(store: emberkv.Store, folder: Path, rows: int, dim: int) -> None:
 def values(store: emberkv.Store, folder: Path, count: int, length: int) -> None:
     random, size = np.random.default_rng(0), f"{count:,} × {length:,} bytes"
     pairs = [(b"%x" % key, random.bytes(length)) for key in random.integers(2**60, size=count)]
-    table, rocks = (
-        store.table(f"values{count}"),
-        rocksdict.Rdict(str(folder / size), rocksdict.Options(True)),
-    )
+    options, blocks = rocksdict.Options(raw_mode=True), rocksdict.BlockBasedOptions()
+    blocks.set_bloom_filter(10, False)
+    blocks.set_block_cache(rocksdict.Cache(1 << 30))
+    options.set_block_based_table_factory(blocks)
+    options.set_compression_type(rocksdict.DBCompressionType.none())
+    table, rocks = store.table(f"values{count}"), rocksdict.Rdict(str(folder / size), options)
     table.update(pairs)
     absent = [key + b"?" for key, _ in pairs]
 

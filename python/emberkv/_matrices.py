@@ -44,7 +44,7 @@ def as_matrix(values: Any) -> _native.Matrix:
         evaluated: _native.Matrix = values._evaluate()
         return evaluated
     is_sparse = hasattr(values, "tocoo")
-    array: Any = values.tocoo(copy=True) if is_sparse else np.asarray(values)
+    array: Any = values.tocoo() if is_sparse else np.asarray(values)
     if array.dtype.kind not in "biuf" or np.ma.is_masked(values):
         raise TypeError(f"a matrix must be of real numbers with no mask, not {array.dtype}")
     if array.ndim > 2:
@@ -52,9 +52,11 @@ def as_matrix(values: Any) -> _native.Matrix:
     array = array if array.ndim == 2 else array.reshape(-1, 1)
     if not is_sparse:
         return _native.Matrix.dense(np.require(array, np.float64, ["C", "A"]))
-    array.sum_duplicates()
+    if not getattr(values, "has_canonical_format", False):
+        array = array.copy()
+        array.sum_duplicates()
     rows, cols = array.row.astype(np.uint32), array.col.astype(np.uint32)
-    return _native.Matrix.sparse(array.shape, rows, cols, array.data.astype(np.float64))
+    return _native.Matrix.sparse(array.shape, rows, cols, np.require(array.data, float, ["C", "A"]))
 
 
 def to_numpy(matrix: _native.Matrix) -> NDArray[np.float64]:
@@ -64,8 +66,7 @@ def to_numpy(matrix: _native.Matrix) -> NDArray[np.float64]:
 def to_scipy(matrix: _native.Matrix) -> Any:
     import scipy.sparse
 
-    values, rows, cols = matrix.non_zeros()
-    return scipy.sparse.csr_array((values, (rows, cols)), shape=matrix.shape)
+    return scipy.sparse.csr_array(matrix.compressed_rows(), shape=matrix.shape)
 
 
 def handed_over(matrix: _native.Matrix, sparse: bool) -> Any:

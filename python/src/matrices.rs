@@ -85,7 +85,7 @@ impl Matrix {
         let places = rows.as_slice()?.iter().zip(cols.as_slice()?);
         let cells =
             places.zip(values.as_slice()?).map(|((&row, &col), &value)| Cell { row, col, value });
-        short(rows.py(), || emberkv::Matrix::sparse(shape.0, shape.1, cells.collect()).map(Self))
+        short(rows.py(), || emberkv::Matrix::sparse(shape.0, shape.1, cells).map(Self))
     }
 
     #[staticmethod]
@@ -122,15 +122,29 @@ impl Matrix {
         Ok(array)
     }
 
-    /// The values, rows and columns of the cells that are not 0.
-    fn non_zeros<'py>(
+    /// The cells that are not 0 as SciPy has them: values, columns, and where each row starts.
+    fn compressed_rows<'py>(
         &self,
         py: Python<'py>,
-    ) -> (Column<'py, f64>, Column<'py, i32>, Column<'py, i32>) {
-        let split = |cell: Cell| (cell.value, cell.row as i32, cell.col as i32);
-        let (values, rows, cols): (Vec<_>, Vec<_>, Vec<_>) =
-            py.detach(|| self.0.non_zeros().map(split).collect());
-        (values.into_pyarray(py), rows.into_pyarray(py), cols.into_pyarray(py))
+    ) -> PyResult<(Column<'py, f64>, Column<'py, i32>, Column<'py, i32>)> {
+        let count = match self.0.cells() {
+            Cells::Sparse(cells) => cells.len(),
+            Cells::Dense(_) => py.detach(|| self.0.non_zeros().count()),
+        };
+        i32::try_from(count)?;
+        let (values, cols) = (PyArray1::zeros(py, count, false), PyArray1::zeros(py, count, false));
+        let starts = PyArray1::zeros(py, self.0.shape().0 + 1, false);
+        let mut borrowed = (values.readwrite(), cols.readwrite(), starts.readwrite());
+        let (to_values, to_cols) = (borrowed.0.as_slice_mut()?, borrowed.1.as_slice_mut()?);
+        let ends = &mut borrowed.2.as_slice_mut()?[1..];
+        py.detach(|| {
+            self.0.non_zeros().enumerate().for_each(|(at, cell)| {
+                (to_values[at], to_cols[at]) = (cell.value, cell.col as i32);
+                ends[cell.row as usize] = at as i32 + 1;
+            });
+            (1..ends.len()).for_each(|row| ends[row] = ends[row].max(ends[row - 1]));
+        });
+        Ok((values, cols, starts))
     }
 }
 

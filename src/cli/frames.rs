@@ -125,9 +125,9 @@ fn write(
     format: Option<&str>,
     produce: impl FnOnce(&mut dyn FnMut(Frame) -> Result<()>) -> Result<()>,
 ) -> Result<()> {
-    let mut writer = Format::of(format, to).map(|_| None)?;
+    let (mut writer, threads) = (Format::of(format, to).map(|_| None)?, work(context)?.threads);
     produce(&mut |block| match &mut writer {
-        None => writer.insert(Writer::create(to, format, &block)?).add(&block),
+        None => writer.insert(Writer::create(to, format, &block)?.threads(threads)).add(&block),
         Some(writer) => writer.add(&block),
     })?;
     report_written(context, "frame", writer.expect("at least a head").finish()?, to)
@@ -204,7 +204,8 @@ impl Transform {
             false => Encoding::with_metadata(&input, &spec, &read_metadata(&self.meta)?, work)?,
         };
         let mut matrix =
-            emberkv_matrix::Writer::create(&self.files.to, format, encoding.encoder().width())?;
+            emberkv_matrix::Writer::create(&self.files.to, format, encoding.encoder().width())?
+                .threads(work.threads);
         encoding.for_each_block(|block| matrix.add(&block))?;
         if learns {
             encoding.encoder().write_metadata(&self.meta, Some(meta_format.name()))?;

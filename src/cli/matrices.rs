@@ -81,7 +81,9 @@ pub(super) struct Convert {
 
 impl Convert {
     pub fn run(self, context: &Context) -> Result<()> {
-        let (how, format) = (self.layout.reading(self.from.as_deref()), self.format.as_deref());
+        let (mut how, format) = (self.layout.reading(self.from.as_deref()), self.format.as_deref());
+        let (_, threads) = context.options.budget()?;
+        how.threads = Some(threads);
         let (_to, source) = (Format::of(format, &self.output)?, Source::open(&self.input, &how)?);
         #[cfg(feature = "frame")]
         if self.typed || super::frames::is_frame(&source, _to)? {
@@ -89,7 +91,9 @@ impl Convert {
         }
         let mut writer = None;
         Matrix::read_bands(&source, BAND_CELLS, |band| match &mut writer {
-            None => writer.insert(Writer::create(&self.output, format, band.shape().1)?).add(&band),
+            None => writer
+                .insert(Writer::create(&self.output, format, band.shape().1)?.threads(threads))
+                .add(&band),
             Some(writer) => writer.add(&band),
         })?;
         report_written(

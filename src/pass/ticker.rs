@@ -59,7 +59,7 @@ pub(super) fn ticker<'a>(
     let (done, total, start) = (AtomicU64::new(0), image.records(), Instant::now());
     let seconds = rate.map_or(0.0, |rate| image.bytes() as f64 / rate as f64);
     // Beside batches it takes an eighth of the cores, and a quarter of those that they cannot use.
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let cores = emberkv_api::parallel::cores();
     let share = cores as f32 / 8.0 + cores.saturating_sub(store.threads) as f32 / 4.0;
     let rest = (store.threads as f32 / share - 1.0).clamp(0.0, LONGEST_REST);
     move |records| {

@@ -159,8 +159,7 @@ impl StoreOptions {
                 "memory must be at least 8 MiB, not {memory} bytes"
             )));
         }
-        let cores = || std::thread::available_parallelism().map_or(1, usize::from);
-        match self.threads.unwrap_or_else(cores) {
+        match self.threads.unwrap_or_else(emberkv_api::parallel::cores) {
             threads @ 1..=MOST_THREADS => Ok((memory, threads)),
             other => Err(Error::bad_input(format!(
                 "threads must be from 1 to {MOST_THREADS}, not {other}"

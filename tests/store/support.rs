@@ -186,11 +186,7 @@ pub fn random_matrix(rows: usize, cols: usize, density: f64, seed: u64) -> Matri
         .map(|_| if random.f64() < density { 1.0 + random.f64() } else { 0.0 })
         .collect();
     let dense = Matrix::dense(rows, cols, &values).unwrap();
-    if density < 0.4 {
-        Matrix::sparse(rows, cols, dense.non_zeros().collect()).unwrap()
-    } else {
-        dense
-    }
+    if density < 0.4 { Matrix::sparse(rows, cols, dense.non_zeros()).unwrap() } else { dense }
 }
 
 #[track_caller]

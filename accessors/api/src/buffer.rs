@@ -24,11 +24,27 @@ impl Buffer {
         if len < SMALLEST_MAPPING {
             return Ok(Self(Owner::Heap(vec![0; len.div_ceil(8)], len)));
         }
-        let refuse = |cause| Error::bad_input(format!("no memory for {len} bytes: {cause}"));
-        let map = MmapMut::map_anon(len).map_err(refuse)?;
+        let map = MmapMut::map_anon(len).map_err(|cause| no_memory(len, &cause))?;
         #[cfg(target_os = "linux")]
         let _ = map.advise(memmap2::Advice::HugePage);
         Ok(Self(Owner::Mapping(map)))
+    }
+
+    /// Changes the length. Bytes beyond the old one have any value.
+    pub fn resize(&mut self, len: usize) -> Result<()> {
+        #[cfg(target_os = "linux")]
+        if let (Owner::Mapping(map), SMALLEST_MAPPING..) = (&mut self.0, len) {
+            #[allow(unsafe_code)]
+            // SAFETY: the mapping is of no file, so all of its new length can be touched.
+            let moved = unsafe { map.remap(len, memmap2::RemapOptions::new().may_move(true)) };
+            return moved.map_err(|cause| no_memory(len, &cause));
+        }
+        if len != self.len() {
+            let (mut other, kept) = (Self::new(len)?, len.min(self.len()));
+            other[..kept].copy_from_slice(&self[..kept]);
+            *self = other;
+        }
+        Ok(())
     }
 
     /// `bytes` themselves if they are aligned, and else a copy that is.
@@ -40,6 +56,10 @@ impl Buffer {
         copy.copy_from_slice(&bytes);
         Ok(copy.into())
     }
+}
+
+fn no_memory(len: usize, cause: &std::io::Error) -> Error {
+    Error::bad_input(format!("no memory for {len} bytes: {cause}"))
 }
 
 impl Deref for Buffer {
@@ -73,5 +93,22 @@ impl AsRef<[u8]> for Buffer {
 impl From<Buffer> for Bytes {
     fn from(buffer: Buffer) -> Self {
         Self::from_owner(buffer)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn resizing_keeps_the_bytes_that_fit() {
+        let (mut buffer, mut plain) = (Buffer::new(0).unwrap(), Vec::new());
+        for len in [9, 3 << 20, (40 << 20) + 1, (2 << 20) + 5, 1000, 0] {
+            buffer.resize(len).unwrap();
+            plain.truncate(len);
+            assert!(buffer.len() == len && buffer.starts_with(&plain));
+            plain.extend((plain.len()..len).map(|at| (at % 251) as u8));
+            buffer.copy_from_slice(&plain);
+        }
     }
 }

@@ -75,7 +75,7 @@ impl Frame {
         let pieces: Vec<_> = std::iter::from_fn(next)
             .map(|batch| Self::from_arrow(&batch?))
             .collect::<Result<_>>()?;
-        Self::stack(&head, &pieces)
+        Self::stack(&head, &pieces, 1)
     }
 
     /// A record batch to write. Its strings have no bytes but their own.

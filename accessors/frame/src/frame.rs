@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use emberkv_api::{Error, Result, choose};
+use emberkv_api::{Error, Result, choose, parallel};
 use emberkv_matrix::files::Reading;
 use emberkv_matrix::{Area, Block};
 
@@ -147,7 +147,7 @@ impl Frame {
     }
 
     /// `head` with the rows of `pieces`, which have its types.
-    pub(crate) fn stack(head: &Self, pieces: &[Self]) -> Result<Self> {
+    pub(crate) fn stack(head: &Self, pieces: &[Self], threads: usize) -> Result<Self> {
         if pieces.iter().any(|piece| piece.types() != head.types()) {
             return Err(Error::bad_input("the blocks of a frame differ in their columns"));
         }
@@ -160,9 +160,11 @@ impl Frame {
             };
             Ok(Column { array: array.map_err(Error::bad_input)?, ..*column })
         };
+        let cells = pieces.iter().map(|piece| piece.rows).sum::<usize>() * head.columns.len();
+        let threads = if pieces.len() > 1 && cells > BLOCK_CELLS { threads } else { 1 };
         Self::new(
             Arc::clone(&head.fields),
-            head.columns.iter().enumerate().map(column).collect::<Result<_>>()?,
+            parallel::map(threads, head.columns.iter().enumerate(), column)?,
         )
     }
 
@@ -183,7 +185,9 @@ impl Frame {
             Self::new(Vec::from_iter((1..).zip(own).map(name)), columns)
         };
         let bands: Vec<_> = bands.iter().map(join).collect::<Result<_>>()?;
-        bands.first().map_or_else(|| Self::empty(Vec::new(), &[]), |head| Self::stack(head, &bands))
+        bands
+            .first()
+            .map_or_else(|| Self::empty(Vec::new(), &[]), |head| Self::stack(head, &bands, 1))
     }
 
     /// Bad input that names a cell. The frame's first row is row `top` of a larger one.
@@ -229,11 +233,11 @@ impl Block for Frame {
         let pieces: Vec<_> = blocks.into_iter().map(|(_, block)| block).collect();
         pieces
             .first()
-            .map_or_else(|| Self::empty(Vec::new(), &[]), |head| Self::stack(head, &pieces))
+            .map_or_else(|| Self::empty(Vec::new(), &[]), |head| Self::stack(head, &pieces, 1))
     }
 
     fn read(path: &Path, how: &Reading) -> Result<Self> {
-        Input::file(path, how)?.to_frame(1)
+        Input::file(path, how)?.to_frame(emberkv_matrix::files::threads(how.threads))
     }
 
     fn read_blocks(

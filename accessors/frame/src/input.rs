@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use emberkv_api::{Error, Result, parallel};
-use emberkv_matrix::files::{Reading, Source};
+use emberkv_matrix::files::{Format, Reading, Source};
 
 use crate::column::Fault;
 use crate::formats::{self, csv};
@@ -12,8 +12,6 @@ use crate::{Column, Frame, Type};
 
 /// A piece of about so many cells stays in a core's own cache while it is worked on.
 pub(crate) const PIECE_CELLS: usize = 1 << 15;
-/// How many pieces each thread gets before their results are handed on.
-const PIECES_PER_ROUND: usize = 4;
 
 /// A frame in memory or in a file, which can be read any number of times.
 #[derive(Clone, Debug)]
@@ -59,12 +57,21 @@ impl Input {
 
     /// All of it.
     pub fn to_frame(&self, threads: usize) -> Result<Frame> {
-        if let Self::Frame(frame) = self {
-            return Ok(frame.clone());
+        match self {
+            Self::Frame(frame) => Ok(frame.clone()),
+            Self::File(source) if matches!(source.format, Format::Parquet | Format::Arrow) => {
+                formats::columnar::read_whole(source, threads)
+            }
+            Self::File(source) => {
+                let reader = formats::open(source)?;
+                let head = reader.head.clone();
+                Frame::stack(
+                    &head,
+                    &reader.collect(threads, |_, chunk| chunk.into_frame())?,
+                    threads,
+                )
+            }
         }
-        let reader = self.open()?;
-        let head = reader.head.clone();
-        Frame::stack(&head, &reader.collect(threads, |_, chunk| chunk.into_frame())?)
     }
 
     /// Puts the file's name before an error that names only a column.
@@ -181,42 +188,23 @@ impl Reader {
             .map_or(Ok(()), |source| source.check_shape((rows, self.head.columns.len())))
     }
 
-    /// Runs `work` on each chunk and its number, and gives `take` the results in order, so many at a time.
-    fn in_rounds<T: Send>(
+    /// Runs `work` on each chunk and its number, and gives `take` the results in order.
+    pub(crate) fn stream<T: Send>(
         mut self,
-        (threads, round): (usize, usize),
+        threads: usize,
         work: impl Fn(usize, Chunk) -> Result<T> + Sync,
         mut take: impl FnMut(T) -> Result<()>,
     ) -> Result<()> {
-        let (mut rows, mut done) = (0, 0);
-        loop {
-            let results = parallel::map(
-                threads,
-                (done..).zip(self.pieces.by_ref().take(round)),
-                |(number, piece)| {
-                    let chunk = piece?.into_chunk()?;
-                    Ok((chunk.len(), work(number, chunk)?))
-                },
-            )?;
-            let is_last = results.len() < round;
-            for (len, result) in results {
-                (rows, done) = (rows + len, done + 1);
-                take(result)?;
-            }
-            if is_last {
-                return self.check_rows(rows);
-            }
-        }
-    }
-
-    /// Works through it, holding only a few pieces at a time.
-    pub(crate) fn stream<T: Send>(
-        self,
-        threads: usize,
-        work: impl Fn(usize, Chunk) -> Result<T> + Sync,
-        take: impl FnMut(T) -> Result<()>,
-    ) -> Result<()> {
-        self.in_rounds((threads, threads * PIECES_PER_ROUND), work, take)
+        let run = |(number, piece): (usize, Result<Piece>)| {
+            let chunk = piece?.into_chunk()?;
+            Ok((chunk.len(), work(number, chunk)?))
+        };
+        let mut rows = 0;
+        parallel::stream(threads, self.pieces.by_ref().enumerate(), run, |(len, result)| {
+            rows += len;
+            take(result)
+        })?;
+        self.check_rows(rows)
     }
 
     pub(crate) fn collect<T: Send>(
@@ -229,7 +217,7 @@ impl Reader {
             all.push(result);
             Ok(())
         };
-        self.in_rounds((threads, usize::MAX), work, keep).map(|()| all)
+        self.stream(threads, work, keep).map(|()| all)
     }
 
     /// Changes each block on up to `threads` threads, and gives `take` the results in order.
@@ -260,7 +248,7 @@ impl Reader {
                 waiting = (taken < frame.rows).then(|| frame.rows(taken..frame.rows));
                 (rows, lacking) = (rows + taken, lacking - taken);
             }
-            (lacking < height).then(|| Frame::stack(&self.head, &parts)).transpose()
+            (lacking < height).then(|| Frame::stack(&self.head, &parts, 1)).transpose()
         };
         std::iter::from_fn(move || next().transpose())
     }

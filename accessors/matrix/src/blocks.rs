@@ -107,7 +107,7 @@ impl Block for Matrix {
             let moved = |cell: Cell| {
                 Cell::new(cell.row as usize - top, cell.col as usize - left, cell.value)
             };
-            return Self::sparse(rows, cols, inside.map(moved).collect());
+            return Self::sparse(rows, cols, inside.map(moved));
         };
         Self::dense_with(rows, cols, |out| {
             for (out, row) in out.chunks_mut(cols.max(1)).zip(top..) {
@@ -142,7 +142,7 @@ impl Block for Matrix {
                     ..cell
                 })
             });
-            return Self::sparse(rows, cols, cells.collect());
+            return Self::sparse(rows, cols, cells);
         }
         Self::dense_with(rows, cols, |out| {
             for (area, block) in blocks.into_iter().filter(|(_, block)| block.held() > 0) {

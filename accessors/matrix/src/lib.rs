@@ -3,6 +3,7 @@
 mod blocks;
 pub mod files;
 mod formats;
+mod growing;
 mod matrix;
 mod ops;
 

@@ -14,8 +14,10 @@ use std::ops::Range;
 use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
 use emberkv_api::{Buffer, Bytes, Error, Result, Value};
 
-const HEADER: usize = 24;
-const LARGEST_VALUE: usize = 16 << 30;
+use crate::growing::Growing;
+
+pub(crate) const HEADER: usize = 24;
+pub(crate) const LARGEST_VALUE: usize = 16 << 30;
 /// SystemDS's limit.
 const LONGEST_SIDE: usize = i32::MAX as usize;
 /// Below this share of cells that are not 0, a matrix is held sparse.
@@ -83,18 +85,11 @@ pub(crate) fn check_size(rows: usize, cols: usize, items: usize, size: usize) ->
 }
 
 impl Matrix {
-    fn build<T: Pod>(
-        (rows, cols): (usize, usize),
-        items: usize,
-        fill: impl FnOnce(&mut [T]) -> Result<()>,
-    ) -> Result<Self> {
-        check_size(rows, cols, items, size_of::<T>())?;
+    /// The matrix of the items in `buffer`, which has room for the header before them.
+    pub(crate) fn of_buffer<T>(mut buffer: Buffer, (rows, cols): (usize, usize)) -> Self {
         let is_sparse = size_of::<T>() == size_of::<Cell>();
-        let mut buffer = Buffer::new(HEADER + items * size_of::<T>())?;
-        let (header, body) = buffer.split_at_mut(HEADER);
-        header.copy_from_slice(cast_slice(&[is_sparse.into(), rows as u64, cols as u64]));
-        fill(cast_slice_mut(body))?;
-        Ok(Self { bytes: buffer.into(), rows, cols, is_sparse })
+        buffer[..HEADER].copy_from_slice(cast_slice(&[is_sparse.into(), rows as u64, cols as u64]));
+        Self { bytes: buffer.into(), rows, cols, is_sparse }
     }
 
     /// A dense matrix whose cells, row by row, start as zeros and are then set by `fill`.
@@ -103,7 +98,10 @@ impl Matrix {
         cols: usize,
         fill: impl FnOnce(&mut [f64]) -> Result<()>,
     ) -> Result<Self> {
-        Self::build((rows, cols), rows.saturating_mul(cols), fill)
+        check_size(rows, cols, rows.saturating_mul(cols), size_of::<f64>())?;
+        let mut buffer = Buffer::new(HEADER + rows * cols * size_of::<f64>())?;
+        fill(cast_slice_mut(&mut buffer[HEADER..]))?;
+        Ok(Self::of_buffer::<f64>(buffer, (rows, cols)))
     }
 
     /// A dense matrix of `values`, row by row.
@@ -119,20 +117,19 @@ impl Matrix {
     }
 
     /// A sparse matrix of `cells`, in any order. No place may be given twice.
-    pub fn sparse(rows: usize, cols: usize, mut cells: Vec<Cell>) -> Result<Self> {
-        cells.sort_by_key(Cell::place);
-        check_cells(rows, cols, &cells)?;
-        cells.retain(|cell| cell.value != 0.0);
-        Self::build((rows, cols), cells.len(), |body| {
-            body.copy_from_slice(&cells);
-            Ok(())
-        })
+    pub fn sparse(rows: usize, cols: usize, cells: impl IntoIterator<Item = Cell>) -> Result<Self> {
+        let mut matrix = Growing::new()?;
+        matrix.extend(cells)?;
+        matrix.into_sparse(rows, cols)
     }
 
-    /// The same, but dense if enough cells are given.
-    pub(crate) fn of_cells(rows: usize, cols: usize, cells: Vec<Cell>) -> Result<Self> {
-        let matrix = Self::sparse(rows, cols, cells)?;
-        if Self::suits_sparse(rows, cols, matrix.held()) { Ok(matrix) } else { matrix.to_dense() }
+    /// A sparse matrix as it is, or dense if it has enough cells.
+    pub(crate) fn held_as_suits(self) -> Result<Self> {
+        if Self::suits_sparse(self.rows, self.cols, self.held()) {
+            Ok(self)
+        } else {
+            self.to_dense()
+        }
     }
 
     /// Whether a matrix with so many cells that are not 0 is better held sparse.
@@ -220,7 +217,7 @@ pub(crate) fn within(cells: &[Cell], rows: Range<usize>) -> &[Cell] {
     &cells[start(rows.start)..start(rows.end)]
 }
 
-fn check_cells(rows: usize, cols: usize, cells: &[Cell]) -> Result<()> {
+pub(crate) fn check_cells(rows: usize, cols: usize, cells: &[Cell]) -> Result<()> {
     let outside = cells.iter().find(|cell| cell.row as usize >= rows || cell.col as usize >= cols);
     let repeated = || cells.windows(2).find(|pair| pair[0].place() >= pair[1].place());
     let (cell, fault) = match (outside, repeated()) {

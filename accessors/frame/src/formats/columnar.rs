@@ -9,19 +9,13 @@ use arrow_array::{RecordBatch, RecordBatchOptions, RecordBatchReader};
 use arrow_ipc::reader::{FileReader, StreamReader};
 use arrow_ipc::writer::FileWriter;
 use arrow_schema::{DataType, Field, Schema};
-use emberkv_api::{AtPath, Error, Result};
+use emberkv_api::{AtPath, Error, Result, parallel};
 use emberkv_matrix::files::{Format, Source, Target};
-use parquet::arrow::ArrowWriter;
-use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
-use parquet::basic::Compression;
-use parquet::file::properties::WriterProperties;
 
+use super::parquet;
 use crate::arrow::guarded;
 use crate::input::PIECE_CELLS;
 use crate::{Frame, Reader};
-
-/// A writer holds a row group in memory.
-const ROW_GROUP_BYTES: usize = 16 << 20;
 
 /// A block with no rows, and then the others.
 fn blocks(
@@ -32,11 +26,7 @@ fn blocks(
     let blame = move |cause| Error::bad_input(format!("{name}: {cause}"));
     let _ = file.read_at(&mut magic, 0).at(path)?;
     let batches: Result<Box<dyn RecordBatchReader + Send>> = match format {
-        Format::Parquet => guarded(|| {
-            let builder = ParquetRecordBatchReaderBuilder::try_new(file)?;
-            let height = (PIECE_CELLS / builder.schema().fields().len().max(1)).max(16);
-            builder.with_batch_size(height).build().map(|reader| Box::new(reader) as _)
-        }),
+        Format::Parquet => guarded(|| parquet::in_pieces(file).map(|reader| Box::new(reader) as _)),
         _ if &magic == b"ARROW1" => {
             guarded(|| FileReader::try_new_buffered(file, None).map(|reader| Box::new(reader) as _))
         }
@@ -59,11 +49,32 @@ pub(super) fn open(source: &Source) -> Result<Reader> {
             .map_or_else(|error| (None, Some(Err(error))), |blocks| (Some(blocks), None));
         blocks.into_iter().flatten().chain(error)
     });
-    let alike = move |block: Result<Frame>| match block? {
-        block if block.fields == like.fields && block.types() == like.types() => Ok(block),
-        _ => Err(file.error("its parts differ in their columns")),
-    };
-    Ok(Reader::of_frames(head, parts.map(alike), Some(source.clone())))
+    let blocks = parts.map(move |block| alike(block?, &like, &file));
+    Ok(Reader::of_frames(head, blocks, Some(source.clone())))
+}
+
+fn alike(block: Frame, head: &Frame, source: &Source) -> Result<Frame> {
+    let is_alike = block.fields == head.fields && block.types() == head.types();
+    if is_alike { Ok(block) } else { Err(source.error("its parts differ in their columns")) }
+}
+
+/// All of a file, without cutting its batches into pieces.
+pub(crate) fn read_whole(source: &Source, threads: usize) -> Result<Frame> {
+    let mut all: Vec<Frame> = Vec::new();
+    for part in &source.parts {
+        let blame = |cause| Error::bad_input(format!("{}: {cause}", part.display()));
+        let blocks = match source.format {
+            Format::Parquet => vec![parquet::read_whole(part, threads).map_err(blame)?],
+            _ => blocks(part, source.format)?.collect::<Result<_>>()?,
+        };
+        for block in blocks {
+            all.push(all.first().map_or(Ok(block.clone()), |head| alike(block, head, source))?);
+        }
+    }
+    let head = all[0].clone();
+    all.retain(|block| block.rows > 0);
+    let frame = Frame::stack(&head, &all, threads)?;
+    source.check_shape((frame.rows, frame.columns.len())).map(|()| frame)
 }
 
 /// Many readers cannot yet work on string views.
@@ -95,16 +106,15 @@ fn portable(frame: &Frame) -> Result<RecordBatch> {
 }
 
 pub(super) enum Writer {
-    Parquet(Box<ArrowWriter<File>>),
+    Parquet(Box<parquet::Writer>),
     Arrow(Box<FileWriter<BufWriter<File>>>),
 }
 
 impl Writer {
     pub fn new(head: &Frame, target: &Target) -> Result<Self> {
         let (schema, file) = (portable(head)?.schema(), target.file()?);
-        let properties = WriterProperties::builder().set_compression(Compression::SNAPPY).build();
         match target.format {
-            Format::Parquet => ArrowWriter::try_new(file, schema, Some(properties))
+            Format::Parquet => parquet::Writer::new(file, schema)
                 .map(|writer| Self::Parquet(writer.into()))
                 .map_err(io::Error::other),
             _ => FileWriter::try_new_buffered(file, &schema)
@@ -115,23 +125,24 @@ impl Writer {
     }
 
     pub fn add(&mut self, frame: &Frame, target: &Target) -> Result<()> {
-        let write = |piece: Frame| match self {
+        let (mut pieces, path) = (frame.clone().pieces(8 * PIECE_CELLS), target.path());
+        match self {
             Self::Parquet(writer) => {
-                writer.write(&portable(&piece).map_err(io::Error::other)?)?;
-                Ok(if writer.memory_size() >= ROW_GROUP_BYTES { writer.flush() } else { Ok(()) }?)
+                pieces.try_for_each(|piece| writer.add(&piece.to_arrow(), target.threads, path))
             }
-            Self::Arrow(writer) => {
-                writer.write(&portable(&piece).map_err(io::Error::other)?).map_err(io::Error::other)
-            }
-        };
-        frame.clone().pieces(8 * PIECE_CELLS).try_for_each(write).at(target.path())
+            Self::Arrow(writer) => parallel::stream(
+                target.threads,
+                pieces,
+                |piece| portable(&piece),
+                |batch| writer.write(&batch).map_err(io::Error::other).at(path),
+            ),
+        }
     }
 
     pub fn finish(self, target: &Target) -> Result<()> {
         match self {
-            Self::Parquet(mut writer) => writer.finish().map(drop).map_err(io::Error::other),
-            Self::Arrow(mut writer) => writer.finish().map_err(io::Error::other),
+            Self::Parquet(writer) => writer.finish(target.threads, target.path()),
+            Self::Arrow(mut writer) => writer.finish().map_err(io::Error::other).at(target.path()),
         }
-        .at(target.path())
     }
 }

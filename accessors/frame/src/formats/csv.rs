@@ -144,39 +144,33 @@ pub(super) fn has_header(head: &Frame) -> bool {
     head.has_names() || head.fields.iter().any(Field::has_notes)
 }
 
-fn write_row<T: AsRef<[u8]>>(cells: impl Iterator<Item = T>, target: &mut Target) {
-    let separator = target.separator();
+fn write_row<T: AsRef<[u8]>>(cells: impl Iterator<Item = T>, separator: u8, text: &mut Vec<u8>) {
     for (col, cell) in cells.enumerate() {
-        target.buffer.extend((col > 0).then_some(separator));
-        write_cell(cell.as_ref(), separator, &mut target.buffer);
+        text.extend((col > 0).then_some(separator));
+        write_cell(cell.as_ref(), separator, text);
     }
-    target.buffer.push(b'\n');
+    text.push(b'\n');
 }
 
 pub(super) fn write_head(head: &Frame, target: &mut Target) {
+    let (separator, text) = (target.separator(), &mut target.buffer);
     if has_header(head) {
-        write_row(head.fields.iter().map(|field| &field.name), target);
+        write_row(head.fields.iter().map(|field| &field.name), separator, text);
     }
     for (label, is_count) in NOTES.into_iter().filter(|_| head.fields.iter().any(Field::has_notes))
     {
-        let separator = target.separator();
-        target.buffer.extend(label.bytes().chain([separator]));
-        write_row(head.fields.iter().map(|field| field.noted(is_count)), target);
+        text.extend(label.bytes().chain([separator]));
+        write_row(head.fields.iter().map(|field| field.noted(is_count)), separator, text);
     }
 }
 
 pub(super) fn write(frame: &Frame, target: &mut Target) -> Result<()> {
-    for piece in frame.clone().pieces(input::PIECE_CELLS) {
-        let texts: Vec<_> = piece.columns.iter().map(Column::texts).collect();
+    let separator = target.separator();
+    target.print(frame.clone().pieces(input::PIECE_CELLS / 2), |piece, text| {
+        let columns = Vec::from_iter(piece.columns.iter().map(Texts::of));
         for row in 0..piece.rows {
-            write_row(
-                texts.iter().map(|texts| {
-                    if arrow_array::Array::is_null(texts, row) { "" } else { texts.value(row) }
-                }),
-                target,
-            );
+            write_row(columns.iter().map(|texts| texts.cell(row)), separator, text);
         }
-        target.drain()?;
-    }
-    Ok(())
+        Ok(())
+    })
 }

@@ -2,13 +2,14 @@
 
 mod binary;
 mod cells;
-mod columnar;
+pub(crate) mod columnar;
 pub(crate) mod csv;
+mod parquet;
 
 use std::path::Path;
 
 use emberkv_api::Result;
-use emberkv_matrix::files::{Description, Format, Source, Target};
+use emberkv_matrix::files::{self, Description, Format, Source, Target};
 
 use crate::{Field, Frame, Reader, Type};
 
@@ -86,6 +87,13 @@ impl Writer {
         Ok(Self { target, head, rows: 0, columnar, waiting: Vec::new() })
     }
 
+    /// Encodes on no more than so many threads. The default is one for each core.
+    #[must_use]
+    pub fn threads(mut self, threads: usize) -> Self {
+        self.target.threads = files::threads(Some(threads));
+        self
+    }
+
     /// Adds rows below the others.
     pub fn add(&mut self, block: &Frame) -> Result<()> {
         assert_eq!(block.types(), self.head.types(), "blocks have the same columns");
@@ -94,7 +102,7 @@ impl Writer {
             (_, Format::TextCell) => cells::write(block, self.rows, &mut self.target)?,
             (_, Format::Binary) => {
                 self.waiting.push(block.clone());
-                let all = Frame::stack(&self.head, &std::mem::take(&mut self.waiting))?;
+                let all = Frame::stack(&self.head, &std::mem::take(&mut self.waiting), 1)?;
                 let (ready, top) =
                     (all.rows / binary::HEIGHT * binary::HEIGHT, self.rows + block.rows - all.rows);
                 for start in (0..ready).step_by(binary::HEIGHT) {

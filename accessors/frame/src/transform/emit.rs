@@ -194,7 +194,7 @@ impl Encoder {
                 cells.retain(|cell| cell.value != 0.0);
                 Ok(cells)
             })?;
-            return Matrix::sparse(rows, width, cells.concat());
+            return Matrix::sparse(rows, width, cells.into_iter().flatten());
         }
         Matrix::dense_with(rows, width, |mut rest| {
             let shares = pieces.iter().map(|piece| {

@@ -37,11 +37,7 @@ pub struct Work {
 
 impl Default for Work {
     fn default() -> Self {
-        Self {
-            threads: std::thread::available_parallelism().map_or(1, usize::from),
-            memory: usize::MAX,
-            sparse: None,
-        }
+        Self { threads: emberkv_api::parallel::cores(), memory: usize::MAX, sparse: None }
     }
 }
 

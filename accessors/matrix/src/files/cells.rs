@@ -22,6 +22,13 @@ pub fn split<'a>(line: &Line<'a>) -> Result<(i64, i64, &'a [u8])> {
     let mut rest = line.text;
     let mut index = |what: &str| {
         let text = rest.trim_ascii_start();
+        let digits = text.iter().take(12).map_while(|byte| char::from(*byte).to_digit(10));
+        let (len, plain) =
+            digits.fold((0, 0), |(len, sum), digit| (len + 1, 10 * sum + i64::from(digit)));
+        if len > 0 && text.get(len) == Some(&b' ') {
+            rest = &text[len..];
+            return Ok(plain);
+        }
         let end = text.iter().position(u8::is_ascii_whitespace).unwrap_or(text.len());
         rest = &text[end..];
         let whole = numbers::parse(&text[..end]).filter(|number| number.fract() == 0.0);

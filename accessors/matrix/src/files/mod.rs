@@ -19,3 +19,8 @@ pub fn quote(cell: &[u8]) -> String {
     let more = if cell.len() > 60 { "…" } else { "" };
     format!("{:?}{more}", String::from_utf8_lossy(&cell[..cell.len().min(60)]))
 }
+
+/// More threads would only wait for the one that reads or writes the file, and each holds some MiB.
+pub fn threads(allowed: Option<usize>) -> usize {
+    allowed.unwrap_or_else(emberkv_api::parallel::cores).min(8)
+}

@@ -1,8 +1,5 @@
 //! Numbers as text: read as people write them, and written as Java does.
 
-use std::fmt::LowerExp;
-use std::io::Write;
-
 /// The number in a trimmed cell.
 #[inline]
 pub fn parse(cell: &[u8]) -> Option<f64> {
@@ -32,17 +29,30 @@ pub fn value(cell: &[u8]) -> Option<f64> {
 }
 
 /// Appends the shortest digits that give the float back, laid out as Java's `toString` has them.
-pub fn write<F: zmij::Float + LowerExp + Into<f64>>(value: F, out: &mut Vec<u8>) {
-    let wide: f64 = value.into();
-    if wide == 0.0 || (1e-3..1e7).contains(&wide.abs()) {
-        return out.extend_from_slice(zmij::Buffer::new().format_finite(value).as_bytes());
+pub fn write<F: zmij::Float + Into<f64>>(value: F, out: &mut Vec<u8>) {
+    let (wide, mut buffer): (f64, _) = (value.into(), zmij::Buffer::new());
+    if !wide.is_finite() {
+        return out.extend(buffer.format(value).replace("inf", "Infinity").bytes());
     }
-    let text = format!("{value:e}");
-    let _ = match text.split_once('e') {
-        Some((digits, power)) if digits.contains('.') => write!(out, "{digits}E{power}"),
-        Some((digits, power)) => write!(out, "{digits}.0E{power}"),
-        None => write!(out, "{}", text.replace("inf", "Infinity")),
+    let text = buffer.format_finite(value);
+    if wide == 0.0 || (1e-3..1e7).contains(&wide.abs()) {
+        return out.extend_from_slice(text.as_bytes());
+    }
+    let (digits, power) = text.split_once('e').unwrap_or((text, "0"));
+    let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
+    let (sign, whole) = whole.split_at(usize::from(wide < 0.0));
+    let zeros =
+        if whole == "0" { fraction.bytes().take_while(|&digit| digit == b'0').count() } else { 0 };
+    let (first, rest, shift) = match whole {
+        "0" => (&fraction[zeros..=zeros], ["", &fraction[zeros + 1..]], -1 - zeros as i32),
+        _ => (&whole[..1], [&whole[1..], fraction], whole.len() as i32 - 1),
     };
+    [sign, first, ".", rest[0], rest[1]]
+        .iter()
+        .for_each(|part| out.extend_from_slice(part.as_bytes()));
+    while out.pop_if(|digit| *digit == b'0').is_some() {}
+    out.extend_from_slice(if out.ends_with(b".") { b"0E" } else { b"E" });
+    write_whole(power.parse().unwrap_or(0) + shift, out);
 }
 
 /// The same as a string.
@@ -86,4 +96,33 @@ pub fn short_whole(text: &[u8], span: &std::ops::Range<usize>, empty: f64) -> Op
         empty.to_bits(),
         whole.to_bits(),
     )))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn floats_are_laid_out_as_in_java_and_read_back() {
+        let values = [
+            1e7,
+            -1e-4,
+            1.25e-5,
+            1e-7,
+            120_000_000.5,
+            -3e21,
+            1e100,
+            0.001,
+            -f64::INFINITY,
+            f64::NAN,
+        ];
+        let expected =
+            "1.0E7 -1.0E-4 1.25E-5 1.0E-7 1.200000005E8 -3.0E21 1.0E100 0.001 -Infinity NaN";
+        assert_eq!(values.map(text).join(" "), expected);
+        for value in (-320..308)
+            .flat_map(|power| [1.0, -1.05, 7.0 / 3.0].map(|digits| digits * 10f64.powi(power)))
+        {
+            assert_eq!(text(value).parse(), Ok(value));
+        }
+    }
 }

@@ -77,6 +77,8 @@ pub struct Reading {
     pub skip: Option<usize>,
     /// Whether the last row is one of totals, to be left out.
     pub totals: Option<bool>,
+    /// The most threads that parse a matrix. The default is one for each core.
+    pub threads: Option<usize>,
 }
 
 /// A `.mtd` file. A negative count stands for an unknown one.

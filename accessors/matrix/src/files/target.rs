@@ -5,7 +5,7 @@ use std::io::{ErrorKind, Write};
 use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use emberkv_api::{AtPath, Error, Result};
+use emberkv_api::{AtPath, Error, Result, parallel};
 use tempfile::NamedTempFile;
 
 use super::source::{Description, Format, described_in};
@@ -18,6 +18,8 @@ pub struct Target {
     pub format: Format,
     /// Bytes on their way to the file. Call [`Self::drain`] now and then.
     pub buffer: Vec<u8>,
+    /// The most threads that encode it.
+    pub threads: usize,
     path: PathBuf,
     file: NamedTempFile,
 }
@@ -38,7 +40,8 @@ impl Target {
                 path.display()
             )));
         }
-        Ok(Self { format, buffer: Vec::new(), path: path.to_owned(), file: beside(path)? })
+        let (threads, file) = (super::threads(None), beside(path)?);
+        Ok(Self { format, buffer: Vec::new(), threads, path: path.to_owned(), file })
     }
 
     /// Bad input that names the file.
@@ -68,6 +71,19 @@ impl Target {
         file.write_all(&self.buffer).and_then(|()| file.write_all(bytes)).at(&self.path)?;
         self.buffer.clear();
         Ok(())
+    }
+
+    /// Appends the text that `print` makes of each piece, which any thread may do.
+    pub fn print<P: Send>(
+        &mut self,
+        pieces: impl Iterator<Item = P> + Send,
+        print: impl Fn(P, &mut Vec<u8>) -> Result<()> + Sync,
+    ) -> Result<()> {
+        let text_of = |piece| {
+            let mut text = Vec::with_capacity(WRITE_BYTES);
+            print(piece, &mut text).map(|()| text)
+        };
+        parallel::stream(self.threads, pieces, text_of, |text| self.append(&text))
     }
 
     /// Writes over the first bytes.

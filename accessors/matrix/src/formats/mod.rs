@@ -50,14 +50,20 @@ impl Matrix {
         source.check_count("cells that are not 0", stated, non_zeros).map(|()| shape)
     }
 
-    /// Gives `each` every row in full.
-    fn for_each_row(&self, mut each: impl FnMut(&[f64]) -> Result<()>) -> Result<()> {
-        let (rows, cols) = self.shape();
+    /// Gives `each` some rows in full.
+    fn for_each_row(
+        &self,
+        mut rows: std::ops::Range<usize>,
+        mut each: impl FnMut(&[f64]) -> Result<()>,
+    ) -> Result<()> {
+        let cols = self.shape().1;
         if let crate::Cells::Dense(values) = self.cells() {
-            return values.chunks(cols.max(1)).try_for_each(each);
+            return values[rows.start * cols..rows.end * cols]
+                .chunks(cols.max(1))
+                .try_for_each(each);
         }
         let mut values = vec![0.0; cols];
-        (0..rows).try_for_each(|row| {
+        rows.try_for_each(|row| {
             values.fill(0.0);
             self.non_zeros_in(row..row + 1).for_each(|cell| values[cell.col as usize] = cell.value);
             each(&values)

@@ -8,7 +8,7 @@ use npyz::{DType, NpyFile, Order, TypeChar};
 
 use super::Bands;
 use crate::files::{Source, Target};
-use crate::{Matrix, Op};
+use crate::{Cells, Matrix, Op};
 
 /// npyz trusts a header's length, nesting and sizes, so this sees to it that they are small.
 fn has_modest_header(start: &[u8]) -> bool {
@@ -94,7 +94,10 @@ pub(super) fn header(shape: (usize, usize)) -> Vec<u8> {
 }
 
 pub(super) fn write(matrix: &Matrix, target: &mut Target) -> Result<()> {
-    matrix.for_each_row(|row| {
+    if let Cells::Dense(values) = matrix.cells() {
+        return target.append(bytemuck::cast_slice(values));
+    }
+    matrix.for_each_row(0..matrix.shape().0, |row| {
         target.buffer.extend_from_slice(bytemuck::cast_slice(row));
         target.drain()
     })

@@ -1,25 +1,20 @@
 //! Matrices as CSV, text cells and Matrix Market.
 
-use emberkv_api::{Line, Result};
+use emberkv_api::{Line, Result, parallel};
 
 use super::Bands;
-use crate::files::csv::Csv;
-use crate::files::{Source, Target, cells, numbers, quote};
-use crate::{Cell, Matrix};
+use crate::files::csv::{Csv, Rows};
+use crate::files::{self, Source, Target, cells, numbers, quote};
+use crate::growing::Growing;
+use crate::{Cell, Cells, Matrix};
 
-pub(super) fn read_csv(source: &Source, band_cells: usize, take: Bands<'_>) -> Result<()> {
-    let csv = Csv::open(source)?;
-    let (cols, mut values) = (csv.cols(), Vec::new());
-    for piece in csv {
-        if values.len() >= band_cells {
-            take(Matrix::dense(values.len() / cols, cols, &values)?)?;
-            values.clear();
-        }
-        let rows = piece?.split()?;
-        let cells = values.len() + rows.len() * cols;
-        crate::matrix::check_size(cells / cols.max(1), cols, cells, 8)
-            .map_err(|cause| source.error(cause))?;
-        for (row, col) in (0..rows.len()).flat_map(|row| (0..cols).map(move |col| (row, col))) {
+/// The text of this many cells stays in a core's own cache.
+const CELLS_PER_PIECE: usize = 1 << 13;
+
+fn values_of(rows: &Rows, cols: usize) -> Result<Vec<f64>> {
+    let mut values = Vec::with_capacity(rows.len() * cols);
+    for row in 0..rows.len() {
+        for col in 0..cols {
             let cell = rows.cell(row, col);
             let refuse = || {
                 rows.error(row, format_args!("cell {} is {}, not a number", col + 1, quote(cell)))
@@ -31,23 +26,39 @@ pub(super) fn read_csv(source: &Source, band_cells: usize, take: Bands<'_>) -> R
             });
         }
     }
-    let rows = values.len().checked_div(cols).or(source.stated_shape().0).unwrap_or(0);
-    take(Matrix::dense(rows, cols, &values).map_err(|cause| source.error(cause))?)
+    Ok(values)
+}
+
+pub(super) fn read_csv(source: &Source, band_cells: usize, take: Bands<'_>) -> Result<()> {
+    let (csv, blame) = (Csv::open(source)?, |cause| source.error(cause));
+    let (cols, mut band) = (csv.cols(), Growing::new()?);
+    let finish = |band: Growing<f64>| {
+        let rows = band.len().checked_div(cols).or(source.stated_shape().0).unwrap_or(0);
+        band.into_dense(rows, cols).map_err(blame)
+    };
+    let add = |values: Vec<f64>| {
+        if band.len() >= band_cells {
+            take(finish(std::mem::replace(&mut band, Growing::new()?))?)?;
+        }
+        band.append(&values).map_err(blame)
+    };
+    let threads = files::threads(source.how.threads);
+    parallel::stream(threads, csv, |piece| values_of(&piece?.split()?, cols), add)?;
+    take(finish(band)?)
 }
 
 pub(super) fn write_csv(matrix: &Matrix, target: &mut Target) -> Result<()> {
-    let separator = target.separator();
-    matrix.for_each_row(|row| {
-        for (col, &value) in row.iter().enumerate() {
-            target.buffer.extend((col > 0).then_some(separator));
-            if value == 0.0 {
-                target.buffer.push(b'0')
-            } else {
-                numbers::write(value, &mut target.buffer)
+    let ((rows, cols), separator) = (matrix.shape(), target.separator());
+    let height = CELLS_PER_PIECE.div_ceil(cols.max(1));
+    target.print((0..rows).step_by(height), |top, text| {
+        matrix.for_each_row(top..rows.min(top + height), |row| {
+            for (col, &value) in row.iter().enumerate() {
+                text.extend((col > 0).then_some(separator));
+                if value == 0.0 { text.push(b'0') } else { numbers::write(value, text) }
             }
-        }
-        target.buffer.push(b'\n');
-        target.drain()
+            text.push(b'\n');
+            Ok(())
+        })
     })
 }
 
@@ -57,19 +68,19 @@ fn number(line: &Line<'_>, text: &[u8]) -> Result<f64> {
 }
 
 pub(super) fn read_cells(source: &Source) -> Result<Matrix> {
-    let (stated, mut found, mut reach) = (source.stated_shape(), Vec::new(), (0, 0));
+    let (stated, mut found, mut reach) = (source.stated_shape(), Growing::new()?, (0, 0));
     cells::for_each_line(source, |line| {
         let (row, col, value) = cells::split(line)?;
         let value = number(line, value)?;
         if (row, col, value) != (0, 0, 0.0) {
             let (row, col) = cells::place(line, (row, col), stated)?;
             reach = (reach.0.max(row + 1), reach.1.max(col + 1));
-            found.push(Cell::new(row, col, value));
+            found.append(&[Cell::new(row, col, value)]).map_err(|cause| line.error(cause))?;
         }
         Ok(())
     })?;
-    Matrix::of_cells(stated.0.unwrap_or(reach.0), stated.1.unwrap_or(reach.1), found)
-        .map_err(|cause| source.error(cause))
+    let matrix = found.into_sparse(stated.0.unwrap_or(reach.0), stated.1.unwrap_or(reach.1));
+    matrix.and_then(Matrix::held_as_suits).map_err(|cause| source.error(cause))
 }
 
 /// What the first line of a Matrix Market file says.
@@ -107,7 +118,7 @@ impl Banner {
 }
 
 pub(super) fn read_market(source: &Source) -> Result<Matrix> {
-    let (mut banner, mut size, mut found, mut count) = (None, None, Vec::new(), 0);
+    let (mut banner, mut size, mut found, mut count) = (None, None, Growing::new()?, 0);
     // An array lists its cells column by column, and only those below the diagonal if it is mirrored.
     let mut next = (0, 0);
     cells::for_each_line(source, |line| {
@@ -139,10 +150,10 @@ pub(super) fn read_market(source: &Source) -> Result<Matrix> {
         let value = if is_pattern { 1.0 } else { number(line, value)? };
         if (row, col, value) != (0, 0, 0.0) {
             let (row, col) = cells::place(line, (row, col), (Some(rows), Some(cols)))?;
-            found.push(Cell::new(row, col, value));
-            found.extend(
-                mirror.filter(|_| row != col).map(|mirror| Cell::new(col, row, mirror * value)),
-            );
+            let both =
+                [Cell::new(row, col, value), Cell::new(col, row, mirror.unwrap_or(0.0) * value)];
+            let given = if mirror.is_some() && row != col { &both[..] } else { &both[..1] };
+            found.append(given).map_err(|cause| line.error(cause))?;
             count += 1;
         }
         Ok(())
@@ -153,14 +164,28 @@ pub(super) fn read_market(source: &Source) -> Result<Matrix> {
             source.error(format_args!("it has {count} entries, and its size line says {entries}"))
         );
     }
-    Matrix::of_cells(rows, cols, found).map_err(|cause| source.error(cause))
+    found
+        .into_sparse(rows, cols)
+        .and_then(Matrix::held_as_suits)
+        .map_err(|cause| source.error(cause))
 }
 
 pub(super) fn write_cells(matrix: &Matrix, top: usize, target: &mut Target) -> Result<()> {
-    matrix.non_zeros().try_for_each(|cell| {
-        cells::write_place(top + cell.row as usize, cell.col as usize, &mut target.buffer);
-        numbers::write(cell.value, &mut target.buffer);
-        target.buffer.push(b'\n');
-        target.drain()
-    })
+    let print = |cell: Cell, text: &mut Vec<u8>| {
+        cells::write_place(top + cell.row as usize, cell.col as usize, text);
+        numbers::write(cell.value, text);
+        text.push(b'\n');
+    };
+    let (rows, cols) = matrix.shape();
+    let height = CELLS_PER_PIECE.div_ceil(cols.max(1));
+    match matrix.cells() {
+        Cells::Sparse(cells) => target.print(cells.chunks(CELLS_PER_PIECE), |piece, text| {
+            piece.iter().for_each(|&cell| print(cell, text));
+            Ok(())
+        }),
+        Cells::Dense(_) => target.print((0..rows).step_by(height), |first, text| {
+            matrix.non_zeros_in(first..rows.min(first + height)).for_each(|cell| print(cell, text));
+            Ok(())
+        }),
+    }
 }

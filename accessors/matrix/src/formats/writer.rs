@@ -6,7 +6,7 @@ use emberkv_api::Result;
 
 use super::binary::SIDE;
 use super::{binary, npy, text};
-use crate::files::{Description, Format, Target, sequence};
+use crate::files::{self, Description, Format, Target, sequence};
 use crate::{Area, Axis, Block, Matrix, Op};
 
 /// A matrix file in the making. Dropping it leaves nothing behind.
@@ -52,6 +52,13 @@ impl Writer {
         }
     }
 
+    /// Encodes on no more than so many threads. The default is one for each core.
+    #[must_use]
+    pub fn threads(mut self, threads: usize) -> Self {
+        self.target.threads = files::threads(Some(threads));
+        self
+    }
+
     /// Adds rows below the others.
     pub fn add(&mut self, rows: &Matrix) -> Result<()> {
         assert_eq!(rows.shape().1, self.shape.1, "rows have one width");
@@ -78,7 +85,9 @@ impl Writer {
             crate::matrix::check_size(height, cols, height * cols, 8).map_err(refuse)?;
         }
         self.shape.0 += height;
-        self.non_zeros += rows.non_zeros_in(0..height).count();
+        if target.format != Format::Npy {
+            self.non_zeros += rows.non_zeros_in(0..height).count();
+        }
         match target.format {
             Format::Csv | Format::Tsv => text::write_csv(rows, target),
             Format::Binary => binary::write(rows, height, top, target),

@@ -6,6 +6,7 @@
 mod aggregate;
 mod cellwise;
 mod products;
+mod sparse;
 
 pub use aggregate::Aggregate;
 pub use cellwise::Arithmetic;
@@ -129,7 +130,7 @@ impl Op {
             Self::Transpose => products::transpose(input(0)),
             Self::Diagonal => diagonal(input(0), shape),
             Self::Solve => products::solve(input(0), input(1)),
-            Self::Cellwise(arithmetic) => arithmetic.apply(input(0), input(1), shape),
+            Self::Cellwise(arithmetic) => arithmetic.apply([input(0), input(1)], shape, threads),
             Self::Bind(_) => {
                 let (rows, cols) = input(1).shape();
                 let second = Area { rows: shape.0 - rows..shape.0, cols: shape.1 - cols..shape.1 };
@@ -143,7 +144,7 @@ impl Op {
                 Matrix::dense(1, 1, &[aggregate::total(input(0)) / (rows * cols) as f64])
             }
             Self::Grouped(aggregate, groups) => aggregate.by_group(input(0), input(1), groups),
-            Self::Replace(old, new) => cellwise::map(input(0), |value| {
+            Self::Replace(old, new) => cellwise::map(input(0), threads, |value| {
                 if value == old || value.is_nan() && old.is_nan() { new } else { value }
             }),
         }
@@ -151,14 +152,11 @@ impl Op {
 }
 
 fn diagonal(matrix: &Matrix, (rows, cols): Shape) -> Result<Matrix> {
-    let cells = matrix.non_zeros();
-    let cells = match matrix.shape().1 {
-        1 => cells.map(|cell| Cell { col: cell.row, ..cell }).collect(),
-        _ => {
-            cells.filter(|cell| cell.row == cell.col).map(|cell| Cell { col: 0, ..cell }).collect()
-        }
+    let place = |cell: Cell| match matrix.shape().1 {
+        1 => Some(Cell { col: cell.row, ..cell }),
+        _ => (cell.row == cell.col).then_some(Cell { col: 0, ..cell }),
     };
-    Matrix::of_cells(rows, cols, cells)
+    Matrix::sparse(rows, cols, matrix.non_zeros().filter_map(place))?.held_as_suits()
 }
 
 impl Matrix {

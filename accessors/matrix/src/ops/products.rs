@@ -6,8 +6,8 @@ use faer::linalg::matmul::{matmul, triangular};
 use faer::linalg::solvers::{Solve, SolveLstsq};
 use faer::{Accum, MatMut, MatRef, Par};
 
-use crate::matrix::within;
-use crate::{Cell, Cells, Matrix};
+use super::sparse;
+use crate::{Cells, Matrix};
 
 /// A piece has about this many multiplications, which take a millisecond, or more.
 const WORK_PER_PIECE: usize = 1 << 25;
@@ -36,11 +36,7 @@ fn copy_of(source: MatRef<'_, f64>) -> Result<Matrix> {
 }
 
 pub(super) fn transpose(matrix: &Matrix) -> Result<Matrix> {
-    if !matrix.is_sparse() {
-        return copy_of(view(matrix).transpose());
-    }
-    let cells = matrix.non_zeros().map(|cell| Cell { row: cell.col, col: cell.row, ..cell });
-    Matrix::sparse(matrix.shape().1, matrix.shape().0, cells.collect())
+    if matrix.is_sparse() { sparse::transpose(matrix) } else { copy_of(view(matrix).transpose()) }
 }
 
 fn rows_per_piece(inner: usize, cols: usize) -> usize {
@@ -62,52 +58,12 @@ fn dense_product(left: MatRef<'_, f64>, right: MatRef<'_, f64>, threads: usize) 
 }
 
 pub(super) fn product(left: &Matrix, right: &Matrix, threads: usize) -> Result<Matrix> {
-    let ((rows, _), (_, cols)) = (left.shape(), right.shape());
     match (left.skips_zeros_with(right), right.skips_zeros_with(left)) {
-        (true, true) => sparse_product(left, right),
+        (true, true) => sparse::times_sparse(left, right, threads),
         (false, true) => transpose(&product(&transpose(right)?, &transpose(left)?, threads)?),
-        (true, false) => Matrix::dense_with(rows, cols, |out| {
-            let right = right.values()?;
-            for cell in left.non_zeros() {
-                let out = &mut out[cell.row as usize * cols..][..cols];
-                let row = &right[cell.col as usize * cols..];
-                out.iter_mut().zip(row).for_each(|(out, value)| *out += cell.value * value);
-            }
-            Ok(())
-        }),
+        (true, false) => sparse::times_dense(left, right, threads),
         _ => dense_product(view(&left.to_dense()?), view(&right.to_dense()?), threads),
     }
-}
-
-/// Gustavson's method: each row of the result is a sum of rows of `right`.
-fn sparse_product(left: &Matrix, right: &Matrix) -> Result<Matrix> {
-    let (Cells::Sparse(lefts), Cells::Sparse(rights)) = (left.cells(), right.cells()) else {
-        unreachable!("both are sparse")
-    };
-    let ((rows, inner), cols) = (left.shape(), right.shape().1);
-    // An index of rows pays unless there are far more of them than cells.
-    let indexed = if inner <= lefts.len() + rights.len() { inner } else { 0 };
-    let index: Vec<_> = (0..indexed).map(|row| within(rights, row..row + 1)).collect();
-    let (mut sums, mut touched, mut cells) = (vec![0.0; cols], Vec::new(), Vec::new());
-    for row in lefts.chunk_by(|a, b| a.row == b.row) {
-        for left in row {
-            let at = left.col as usize;
-            for right in index.get(at).copied().unwrap_or_else(|| within(rights, at..at + 1)) {
-                let sum = &mut sums[right.col as usize];
-                if *sum == 0.0 {
-                    touched.push(right.col);
-                }
-                *sum += left.value * right.value;
-            }
-        }
-        touched.sort_unstable();
-        touched.dedup();
-        let take =
-            |col: u32| Cell { col, value: std::mem::take(&mut sums[col as usize]), ..row[0] };
-        cells.extend(touched.drain(..).map(take));
-        crate::matrix::check_size(rows, cols, cells.len(), size_of::<Cell>())?;
-    }
-    Matrix::of_cells(rows, cols, cells)
 }
 
 /// The transpose of `left` times `right`, or times itself. Both are usually tall.

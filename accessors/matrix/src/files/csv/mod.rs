@@ -211,7 +211,12 @@ impl Iterator for Csv {
 }
 
 /// Appends a cell, in quotes if a reader needs them.
+#[inline]
 pub fn write_cell(cell: &[u8], separator: u8, out: &mut Vec<u8>) {
+    // Whatever needs quotes is, or starts with, a byte below the minus sign.
+    if cell.iter().fold(true, |plain, &byte| plain & (byte >= b'-') & (byte != separator)) {
+        return out.extend_from_slice(cell);
+    }
     let is_special = |byte: &u8| *byte == separator || b"\"\n\r".contains(byte);
     // A line that starts with `#Meta` holds a frame's notes.
     if cell.trim_ascii().len() == cell.len()
