@@ -9,7 +9,9 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, Weak};
 
 use emberkv_api::Result;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
+
+use crate::hot::Entry;
 
 /// A tenant is robbed only by one this much needier, so that equals leave each other alone.
 const NEEDIER: f64 = 1.5;
@@ -44,7 +46,7 @@ impl std::str::FromStr for Policy {
 
 pub(crate) struct Budget {
     pub policy: Policy,
-    sorting: [Mutex<()>; SORTS_AT_ONCE],
+    sorting: [Mutex<Sorting>; SORTS_AT_ONCE],
     total: usize,
     limit: usize,
     used: AtomicUsize,
@@ -53,6 +55,15 @@ pub(crate) struct Budget {
     /// Held for a moment by buffers that make work faster, outside `used`.
     lent: AtomicUsize,
     tenants: Mutex<Vec<Weak<dyn Tenant>>>,
+}
+
+/// The buffers of an eviction or flush. They are kept, or else each thread's heap would keep a set.
+#[derive(Default)]
+pub(crate) struct Sorting {
+    pub dirty: Vec<Entry>,
+    pub others: Vec<Entry>,
+    pub spare: Vec<Entry>,
+    pub output: Vec<u8>,
 }
 
 pub(crate) trait Tenant: Send + Sync {
@@ -125,7 +136,7 @@ impl Budget {
     }
 
     /// Waits for a turn to use the buffers of an eviction or flush. Take no lock while holding it.
-    pub fn turn_to_sort(&self) -> impl Sized {
+    pub fn turn_to_sort(&self) -> MutexGuard<'_, Sorting> {
         let free = self.sorting.iter().find_map(Mutex::try_lock);
         free.unwrap_or_else(|| self.sorting[fastrand::usize(..SORTS_AT_ONCE)].lock())
     }

@@ -22,6 +22,7 @@ pub mod cli;
 mod cold;
 #[cfg(feature = "frame")]
 mod frames;
+mod heap;
 mod hot;
 mod keyed;
 #[cfg(feature = "kit")]

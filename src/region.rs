@@ -119,17 +119,6 @@ unsafe impl<T: Send> Send for Region<T> {}
 // SAFETY: a region owns its items as a `Box<[T]>` would.
 unsafe impl<T: Sync> Sync for Region<T> {}
 
-/// Makes the allocator give back what has been freed. It keeps a heap for each thread, so the
-/// buffers of one job would otherwise stay resident beside those of the next.
-pub(crate) fn release_freed_memory() {
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    #[allow(unsafe_code)]
-    // SAFETY: the call only hands free pages back.
-    unsafe {
-        libc::malloc_trim(0);
-    }
-}
-
 /// Asks the processor to start loading the cache line of `items[at]`, which need not exist.
 #[inline(always)]
 pub(crate) fn prefetch<T>(items: &[T], at: usize) {

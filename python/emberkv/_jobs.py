@@ -3,7 +3,7 @@
 import datetime
 import json
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ._arguments import Day, StrPath, as_day, as_json, as_size, whole_number
@@ -63,6 +63,7 @@ class Job:
     path: StrPath | None
     format: str | None
     progress: Progress | None
+    _: KW_ONLY
     precision: str | None = None
     servers: int = 1
     day: Day | None = None
@@ -85,8 +86,8 @@ class BaseTable:
     """What both kinds of table have.
 
     Ctrl-C stops a pass, import or export, and it then changes nothing unless rows were written
-    beside it. Each takes a `progress`
-    function, which hears the work done and the work in all, and can also stop it by raising.
+    beside it. Each takes a `progress` function, which hears the work done and the work in all, and
+    can also stop it by raising.
     """
 
     _native: "Rows | Keyed | Blocks[Any]"
@@ -140,14 +141,14 @@ class BaseTable:
             to,
             format,
             progress,
-            precision,
-            servers,
-            day,
-            force,
-            shrink,
-            save,
-            dry_run,
-            rate,
+            precision=precision,
+            servers=servers,
+            day=day,
+            force=force,
+            shrink=shrink,
+            save=save,
+            dry_run=dry_run,
+            rate=rate,
         )
         return Report(**json.loads(self._native.run(job)))
 
@@ -173,7 +174,15 @@ class BaseTable:
         """
         every = every if isinstance(every, datetime.timedelta) else datetime.timedelta(0, every)
         job = Job(
-            "policy", to, format, None, precision, servers, shrink=shrink, save=save, rate=rate
+            "policy",
+            to,
+            format,
+            None,
+            precision=precision,
+            servers=servers,
+            shrink=shrink,
+            save=save,
+            rate=rate,
         )
         job.policy = {
             "name": name,
@@ -217,5 +226,5 @@ class BaseTable:
         progress: Progress | None = None,
     ) -> Exported:
         """Writes the whole table as it is now. Writers need not wait."""
-        job = Job("export", path, format, progress, precision, servers)
+        job = Job("export", path, format, progress, precision=precision, servers=servers)
         return Exported(**json.loads(self._native.run(job)))

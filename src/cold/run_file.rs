@@ -172,11 +172,11 @@ impl<'a> RunOutput<'a> {
     }
 
     /// The file, unless this was a dry run, and its size. It is not yet synced.
-    pub fn finish(mut self, directory: &[u8]) -> Result<(Option<RunFile>, u64)> {
+    pub fn finish(&mut self, directory: &[u8]) -> Result<(Option<RunFile>, u64)> {
         let trailer = envelope::seal(self.magic, &[&self.nonce.to_le_bytes(), directory].concat());
         self.buffer.extend(trailer.iter().chain(&(trailer.len() as u64).to_le_bytes()));
         self.write(self.buffer.len())?;
         let record = RunRecord { id: 0, bytes: self.written, nonce: self.nonce };
-        Ok((self.file.map(|file| RunFile::new(file.finish(), record)), self.written))
+        Ok((self.file.take().map(|file| RunFile::new(file.finish(), record)), self.written))
     }
 }

@@ -26,6 +26,8 @@ pub(crate) struct RunWriter<'a> {
     shape: &'a Shape,
     /// For a buffer of [`HUGE_PAGE`] bytes.
     loan: Option<Loan<'a>>,
+    /// Where the buffer came from, and goes back to.
+    lender: Option<&'a mut Vec<u8>>,
     group_start: usize,
     page_start: usize,
     /// The length of `buffer` at which the next record starts a page.
@@ -48,6 +50,7 @@ impl<'a> RunWriter<'a> {
             page_limit: 0,
             output,
             loan: None,
+            lender: None,
             previous: 0,
             records: 0,
             hashes: Vec::new(),
@@ -55,6 +58,13 @@ impl<'a> RunWriter<'a> {
             filter: Vec::new(),
             groups: Vec::new(),
         }
+    }
+
+    /// Uses the room that `buffer` has, and leaves it what it gains.
+    pub fn through(mut self, buffer: &'a mut Vec<u8>) -> Self {
+        buffer.clone_from(&self.output.buffer);
+        std::mem::swap(buffer, &mut self.output.buffer);
+        Self { lender: Some(buffer), ..self }
     }
 
     #[inline(always)]
@@ -146,13 +156,16 @@ impl<'a> RunWriter<'a> {
 
     /// The run, unless it is empty or dry, and its size. The file is not yet synced.
     pub fn finish(mut self) -> Result<(Option<Arc<Run>>, u64)> {
-        if self.records == 0 {
-            return Ok((None, 0));
+        let (mut file, mut bytes) = (None, 0);
+        if self.records > 0 {
+            self.end_page();
+            self.end_group();
+            self.groups.shrink_to_fit();
+            (file, bytes) = self.output.finish(&Run::directory(self.records, &self.groups))?;
         }
-        self.end_page();
-        self.end_group();
-        self.groups.shrink_to_fit();
-        let (file, bytes) = self.output.finish(&Run::directory(self.records, &self.groups))?;
+        if let Some(lender) = self.lender {
+            *lender = self.output.buffer;
+        }
         Ok((file.map(|file| Run::new(file, self.records, self.groups)), bytes))
     }
 }

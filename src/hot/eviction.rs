@@ -23,10 +23,8 @@ fn cell(entry: &Entry) -> usize {
 }
 
 /// A decision on which entries go. It holds until the hot tier next changes.
-pub(crate) struct Eviction {
-    /// The entries that go and are dirty.
-    pub dirty: Vec<Entry>,
-    survivors: Vec<Entry>,
+pub(crate) struct Eviction<'a> {
+    survivors: &'a mut [Entry],
     bytes: usize,
     room: usize,
 }
@@ -37,9 +35,16 @@ impl Hot {
         rows as u64 * ROW_MISS_COST + absent as u64 * ABSENT_MISS_COST
     }
 
-    /// Plans to live in `bytes`, a third of them free, with room for `room` more keys.
+    /// Plans to live in `bytes`, a third of them free, with room for `room` more keys. It fills
+    /// `dirty` with the entries that go and are dirty.
     #[inline(always)]
-    pub fn plan_eviction(&self, bytes: usize, room: usize, policy: Policy) -> Eviction {
+    pub fn plan_eviction<'a>(
+        &self,
+        (bytes, room): (usize, usize),
+        policy: Policy,
+        dirty: &mut Vec<Entry>,
+        survivors: &'a mut Vec<Entry>,
+    ) -> Eviction<'a> {
         let mut counts = [0usize; CELLS];
         self.index.for_each_lane(|entry, used| counts[cell(&entry)] += usize::from(used));
         let size = |cell: usize| ENTRY_BYTES + self.slabs[cell % KINDS].row_bytes();
@@ -68,9 +73,8 @@ impl Hot {
         }
         // The share is a different set of keys each time.
         let multiplier = (2 * self.evictions + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        let [mut dirty, mut survivors] = [(); 2].map(|()| Vec::with_capacity(self.index.len()));
         self.index.split(
-            [&mut dirty, &mut survivors],
+            [dirty, survivors],
             #[inline(always)]
             |entry| {
                 let goes =
@@ -81,16 +85,16 @@ impl Hot {
         if policy == Policy::Lru {
             survivors.iter_mut().for_each(|entry| entry.hits = 0);
         }
-        Eviction { dirty, survivors, bytes, room }
+        Eviction { survivors, bytes, room }
     }
 
     /// Keeps only the survivors of `eviction`.
     #[inline(always)]
-    pub fn evict(&mut self, mut eviction: Eviction) {
+    pub fn evict(&mut self, eviction: Eviction<'_>) {
         let mut survivors = Sizes::default();
         let mut kept: [Vec<u64>; KINDS] =
             std::array::from_fn(|kind| vec![0; self.slabs[kind].capacity() / 64 + 1]);
-        for Entry { handle, .. } in &eviction.survivors {
+        for Entry { handle, .. } in &*eviction.survivors {
             survivors[handle.kind()] += 1;
             kept[handle.kind()][handle.slot() / 64] |= 1 << (handle.slot() % 64);
         }
@@ -99,7 +103,7 @@ impl Hot {
 
         // A survivor beyond the new end of its slab moves into the next hole before it.
         let mut next_word = [0; KINDS];
-        for Entry { handle, .. } in &mut eviction.survivors {
+        for Entry { handle, .. } in &mut *eviction.survivors {
             let kind = handle.kind();
             if handle.slot() >= survivors[kind] {
                 let (words, word) = (&mut kept[kind], &mut next_word[kind]);
@@ -112,7 +116,7 @@ impl Hot {
                 *handle = Handle::new(kind, hole).dirty(handle.is_dirty());
             }
         }
-        self.index.refill(capacities[0], &eviction.survivors);
+        self.index.refill(capacities[0], eviction.survivors);
         for kind in 1..KINDS {
             self.slabs[kind].packed(survivors[kind]);
             self.slabs[kind].resize(capacities[kind]);
@@ -125,7 +129,7 @@ impl Hot {
     }
 
     /// Shares out the free bytes as the index and the slabs have lately been filling.
-    fn next_capacities(&self, survivors: Sizes, eviction: &Eviction) -> Sizes {
+    fn next_capacities(&self, survivors: Sizes, eviction: &Eviction<'_>) -> Sizes {
         let (lens, held) = (self.lens(), self.capacities());
         let needed = self.with_room(survivors, eviction.room);
         let inflow: Sizes =
@@ -157,7 +161,8 @@ mod tests {
     #[test]
     fn the_entries_with_the_fewest_hits_per_byte_go() {
         let mut hot = Hot::new(&[4, 60]);
-        hot.grow(3000);
+        let [mut dirty, mut others] = [Vec::new(), Vec::new()];
+        hot.grow(3000, &mut others);
         // Small rows with few hits are worth more than large ones with a few more.
         let groups = [(1, 2), (2, 3), (2, 15)];
         for n in 0..3000u64 {
@@ -166,10 +171,16 @@ mod tests {
             hot.row_mut(handle).fill(n as f32);
             hot.index.insert(Entry { hash: n.wrapping_mul(0x2545_f491_4f6c_dd1d), handle, hits });
         }
-        hot.evict(hot.plan_eviction(hot.bytes_of(hot.lens()), 0, Policy::Cost));
+        hot.evict(hot.plan_eviction(
+            (hot.bytes_of(hot.lens()), 0),
+            Policy::Cost,
+            &mut dirty,
+            &mut others,
+        ));
 
         let mut left = [0; 3];
-        for entry in hot.dirty() {
+        hot.list_dirty(&mut dirty);
+        for entry in dirty {
             let n = hot.row(entry.handle)[3] as u64;
             assert_eq!(entry.hash, n.wrapping_mul(0x2545_f491_4f6c_dd1d));
             left[n as usize % 3] += 1;

@@ -190,11 +190,12 @@ impl Index {
         }
     }
 
-    /// Appends each entry to the lists that `picks` says. That is unpredictable, so no branch
+    /// Makes the lists hold the entries that `picks` says. That is unpredictable, so no branch
     /// depends on it.
     #[inline(always)]
-    pub fn split(&self, lists: [&mut Vec<Entry>; 2], picks: impl Fn(&Entry) -> [bool; 2]) {
+    pub fn split(&self, mut lists: [&mut Vec<Entry>; 2], picks: impl Fn(&Entry) -> [bool; 2]) {
         const CHUNK: usize = 64;
+        lists.iter_mut().for_each(|list| list.clear());
         let mut staged = [[Entry::zeroed(); 512]; 2];
         for buckets in self.buckets.chunks(CHUNK) {
             let mut lens = [0; 2];

@@ -95,12 +95,10 @@ impl Hot {
         });
     }
 
-    /// The entries that the cold tier has yet to hear of.
+    /// Makes `dirty` the entries that the cold tier has yet to hear of.
     #[inline(always)]
-    pub fn dirty(&self) -> Vec<Entry> {
-        let mut dirty = Vec::with_capacity(self.index.len());
-        self.index.split([&mut dirty, &mut Vec::new()], |entry| [entry.handle.is_dirty(), false]);
-        dirty
+    pub fn list_dirty(&self, dirty: &mut Vec<Entry>) {
+        self.index.split([dirty, &mut Vec::new()], |entry| [entry.handle.is_dirty(), false]);
     }
 
     /// Whether `keys` more keys fit, whatever their kinds.
@@ -110,7 +108,7 @@ impl Hot {
     }
 
     /// Makes room for `keys` more keys, if it can do so with `spare` more bytes.
-    pub fn try_grow(&mut self, keys: usize, spare: usize) -> bool {
+    pub fn try_grow(&mut self, keys: usize, spare: usize, list: &mut Vec<Entry>) -> bool {
         let (needed, mut capacities) = (self.with_room(self.lens(), keys), self.capacities());
         let bytes = self.bytes();
         for kind in (0..KINDS).filter(|&kind| needed[kind] > self.capacities()[kind]) {
@@ -125,22 +123,21 @@ impl Hot {
         let affordable = self.bytes_of(capacities) - bytes <= spare
             && capacities.iter().all(|&capacity| capacity < Handle::SLOTS / 2);
         if affordable {
-            self.resize(capacities);
+            self.resize(capacities, list);
         }
         affordable
     }
 
     /// Makes room for `keys` more keys whatever it costs.
-    pub fn grow(&mut self, keys: usize) {
+    pub fn grow(&mut self, keys: usize, list: &mut Vec<Entry>) {
         let (needed, held) = (self.with_room(self.lens(), keys), self.capacities());
-        self.resize(std::array::from_fn(|kind| needed[kind].max(held[kind])));
+        self.resize(std::array::from_fn(|kind| needed[kind].max(held[kind])), list);
     }
 
-    fn resize(&mut self, capacities: Sizes) {
+    fn resize(&mut self, capacities: Sizes, list: &mut Vec<Entry>) {
         if capacities[0] != self.index.capacity() {
-            let mut entries = Vec::with_capacity(self.index.len());
-            self.index.split([&mut entries, &mut Vec::new()], |_| [true, false]);
-            self.index.refill(capacities[0], &entries);
+            self.index.split([list, &mut Vec::new()], |_| [true, false]);
+            self.index.refill(capacities[0], list);
         }
         (1..KINDS).for_each(|kind| self.slabs[kind].resize(capacities[kind]));
     }

@@ -385,7 +385,7 @@ impl Tenant for Values {
         }
         // Row tables take their memory from the system, not from the allocator.
         if bytes >= 1 << 20 {
-            crate::region::release_freed_memory();
+            crate::heap::release_freed_memory();
         }
         Ok(())
     }

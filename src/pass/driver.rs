@@ -183,7 +183,7 @@ pub(super) fn drive<A: Configured, S: SaveKind>(
     conclude(store, table, &conclusion)?;
     drop(conclusion);
     store.commit_or_poison()?;
-    crate::region::release_freed_memory();
+    crate::heap::release_freed_memory();
     store.counters.passes.add(start.elapsed());
     tracing::info!(
         table = table.name,

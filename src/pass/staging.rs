@@ -185,7 +185,7 @@ impl<'a> Staging<'a> {
     pub fn begin(target: &'a Target<'a>) -> Result<Self> {
         let (parent, name) =
             target.path.parent().zip(target.path.file_name()).expect("a last name");
-        crate::region::release_freed_memory();
+        crate::heap::release_freed_memory();
         let parent = create_dir_durably(parent)?;
         // One name for each target, so that trying again clears up after a killed save.
         let dir = parent.join(format!(".{}.emberkv-staging", name.display()));

@@ -40,6 +40,8 @@ impl<'a> Watch<'a> {
 
     /// Fails once the job is cancelled or the store is closed.
     pub fn carry_on(&self, store: &Shared) -> Result<()> {
+        // Each thread that works on a job comes by here.
+        crate::heap::release_at_exit(2 * store.budget.buffer_memory());
         if self.cancel.into_iter().chain(self.also_cancel).any(|flag| flag.load(Relaxed)) {
             return Err(Error::Cancelled);
         }

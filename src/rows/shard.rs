@@ -8,7 +8,7 @@ use std::sync::Arc;
 use emberkv_api::Result;
 
 use super::hash::sort_by_hash;
-use crate::budget::{Charge, Tenant};
+use crate::budget::{Charge, Sorting, Tenant};
 use crate::cold::files::Files;
 use crate::cold::{Lookup, Merger, Run, RunWriter, Shape, Stack, TOMBSTONE, merge_runs};
 use crate::hot::{Entry, Handle, Hot, Place};
@@ -81,10 +81,12 @@ impl Shard {
                 break;
             }
             // Either way entries move, so the probing starts again.
+            let budget = &self.files.budget;
+            let turn = &mut *budget.turn_to_sort();
             if evicted {
-                state.hot.grow(missing);
-            } else if !state.hot.try_grow(missing, self.files.budget.free()) {
-                self.evict(state, self.files.budget.fair_size(state.hot.bytes()), missing)?;
+                state.hot.grow(missing, &mut turn.others);
+            } else if !state.hot.try_grow(missing, budget.free(), &mut turn.others) {
+                self.evict(state, (budget.fair_size(state.hot.bytes()), missing), turn)?;
                 evicted = true;
             }
         }
@@ -164,24 +166,26 @@ impl Shard {
         }
     }
 
-    fn evict(&self, state: &mut State, bytes: usize, room: usize) -> Result<()> {
-        let _turn = self.files.budget.turn_to_sort();
+    /// `goal` is the bytes to live in, and the keys to make room for.
+    fn evict(&self, state: &mut State, goal: (usize, usize), turn: &mut Sorting) -> Result<()> {
+        let Sorting { dirty, others, spare, output } = turn;
         dispatch(
             #[inline(always)]
             || {
-                let mut eviction = state.hot.plan_eviction(bytes, room, self.files.budget.policy);
-                self.write_out(state, std::mem::take(&mut eviction.dirty))?;
+                let eviction =
+                    state.hot.plan_eviction(goal, self.files.budget.policy, dirty, others);
+                sort_by_hash(dirty, spare, |entry| entry.hash);
+                self.write_out(state, dirty, output)?;
                 state.hot.evict(eviction);
                 self.settle(state)
             },
         )
     }
 
-    /// Writes `entries` as a new run.
+    /// Writes the sorted `entries` as a new run.
     #[inline(always)]
-    fn write_out(&self, state: &mut State, mut entries: Vec<Entry>) -> Result<()> {
-        sort_by_hash(&mut entries, &mut Vec::new(), |entry| entry.hash);
-        let mut rows = RunWriter::new(Some(&self.files), &self.shape);
+    fn write_out(&self, state: &mut State, entries: &[Entry], output: &mut Vec<u8>) -> Result<()> {
+        let mut rows = RunWriter::new(Some(&self.files), &self.shape).through(output);
         for (at, &Entry { hash, handle, .. }) in entries.iter().enumerate() {
             if let Some(later) = entries.get(at + LOOKAHEAD) {
                 state.hot.prefetch_row(later.handle);
@@ -220,10 +224,14 @@ impl Shard {
     pub fn flush(&self) -> Result<Cold> {
         let state = &mut *self.state.lock();
         if state.dirty {
-            let _turn = self.files.budget.turn_to_sort();
+            let Sorting { dirty, others, output, .. } = &mut *self.files.budget.turn_to_sort();
             dispatch(
                 #[inline(always)]
-                || self.write_out(state, state.hot.dirty()),
+                || {
+                    state.hot.list_dirty(dirty);
+                    sort_by_hash(dirty, others, |entry| entry.hash);
+                    self.write_out(state, dirty, output)
+                },
             )?;
             self.journal_deletes(state)?;
             state.hot.index.for_each_handle(|handle| *handle = handle.dirty(false));
@@ -302,6 +310,7 @@ impl Tenant for Shard {
 
     fn shed(&self, bytes: usize) -> Result<()> {
         let state = &mut *self.state.lock();
-        self.evict(state, state.hot.bytes().saturating_sub(bytes), 0)
+        let goal = (state.hot.bytes().saturating_sub(bytes), 0);
+        self.evict(state, goal, &mut self.files.budget.turn_to_sort())
     }
 }

@@ -89,7 +89,7 @@ fn keep_committing(shared: &Shared, interval: Duration) {
         if let Err(error) = shared.commit_or_poison() {
             tracing::error!(%error, "a timed commit failed");
         }
-        crate::region::release_freed_memory();
+        crate::heap::release_freed_memory();
         pause = interval.max(start.elapsed() * 9);
     }
 }

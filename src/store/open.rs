@@ -57,8 +57,8 @@ impl StoreOptions {
         Self { memory: Some(bytes), ..self }
     }
 
-    /// The most threads that work on one batch or pass. The default is one for each core. A pass
-    /// uses no more than two, and one for each 32 MiB of the budget.
+    /// The most threads that work on one batch or pass. The default is one for each core. A batch
+    /// uses no more than four, and one for each 8 MiB of the budget; a pass two, and one for each 32 MiB.
     pub fn threads(self, threads: usize) -> Self {
         Self { threads: Some(threads), ..self }
     }

@@ -25,6 +25,8 @@ use crate::table::{Core, Image, Meta};
 
 /// The budget whose spare eighth covers one more thread's buffers.
 const BUDGET_PER_THREAD: usize = 32 << 20;
+/// The same for a thread that only helps with batches.
+const BUDGET_PER_HELPER: usize = 8 << 20;
 
 pub(crate) struct Shared {
     pub dir: PathBuf,
@@ -68,9 +70,9 @@ impl Shared {
             dir: disks.roots[0].clone(),
             disks,
             budget: Arc::clone(&files.budget),
+            helpers: Helpers::new(threads.min(4 + files.budget.total() / BUDGET_PER_HELPER))?,
             threads: threads.min(2 + files.budget.total() / BUDGET_PER_THREAD),
             files,
-            helpers: Helpers::new(threads)?,
             gate: RwLock::default(),
             tables: Mutex::new(tables),
             roster: Mutex::default(),

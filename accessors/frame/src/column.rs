@@ -1,9 +1,10 @@
 //! A typed column, and the text of its cells. A missing cell has no text.
 
 use std::io::Write;
+use std::ops::Range;
 use std::sync::Arc;
 
-use arrow_array::builder::BinaryViewBuilder;
+use arrow_array::builder::{BinaryViewBuilder, StringViewBuilder};
 use arrow_array::cast::AsArray;
 use arrow_array::types::*;
 use arrow_array::{Array, ArrayRef, BooleanArray, PrimitiveArray, StringViewArray};
@@ -109,6 +110,21 @@ impl Column {
         let cells =
             cells.into_iter().map(|cell| Some(cell).filter(|cell| !cell.as_ref().is_empty()));
         Self::new(Type::String, StringViewArray::from_iter(cells))
+    }
+
+    /// The same for cells that lie in one text.
+    pub(crate) fn of_spans(text: &str, spans: &[Range<usize>]) -> Self {
+        let long: usize = spans.iter().map(Range::len).filter(|&len| len > 12).sum();
+        let mut builder =
+            StringViewBuilder::with_capacity(spans.len()).with_fixed_block_size(long.max(1) as u32);
+        for span in spans {
+            if span.is_empty() {
+                builder.append_null()
+            } else {
+                builder.append_value(&text[span.clone()])
+            }
+        }
+        Self::new(Type::String, builder.finish())
     }
 
     /// A column of `kind` with these texts.

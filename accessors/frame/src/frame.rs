@@ -142,7 +142,8 @@ impl Frame {
 
     /// Its rows in pieces of about so many cells.
     pub(crate) fn pieces(self, cells: usize) -> impl Iterator<Item = Self> {
-        let height = (cells / self.columns.len().max(1)).max(16);
+        // Each column of a piece costs as much as some tens of cells.
+        let height = (cells / self.columns.len().max(1)).max(64);
         (0..self.rows).step_by(height).map(move |top| self.rows(top..self.rows.min(top + height)))
     }
 

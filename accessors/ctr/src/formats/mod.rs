@@ -130,8 +130,8 @@ pub(crate) fn reader<'a>(
     };
     let rows: Box<dyn RowReader> = match format {
         Format::Lines(layout) => Box::new(paddle_reader::PaddleReader::new(table, layout, from)?),
-        Format::Parquet => Box::new(parquet::Reader(decoder())),
-        Format::Safetensors => Box::new(safetensors::Reader(decoder())),
+        Format::Parquet => Box::new(parquet::Reader::new(decoder())?),
+        Format::Safetensors => Box::new(safetensors::Reader::new(decoder())?),
     };
     Ok(Box::new(WithDeleted::new(rows, table, from.path)))
 }

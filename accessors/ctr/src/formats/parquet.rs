@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use emberkv_api::{AtPath, Result, RowReader, RowSink, Rows, SaveTarget};
 use parking_lot::Mutex;
 use parquet::arrow::ArrowWriter;
-use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReaderBuilder};
 use parquet::file::metadata::KeyValue;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 
@@ -57,20 +57,38 @@ impl Body for Writer<'_> {
     }
 }
 
-pub(super) struct Reader<'a>(pub Decoder<'a>);
+/// Each row group is a part.
+pub(super) struct Reader<'a>(Decoder<'a>, ArrowReaderMetadata);
+
+impl<'a> Reader<'a> {
+    pub fn new(decoder: Decoder<'a>) -> Result<Self> {
+        let file = File::open(&decoder.path).at(&decoder.path)?;
+        let footer = ArrowReaderMetadata::load(&file, Default::default());
+        let footer = footer.map_err(|cause| decoder.error(cause))?;
+        Ok(Self(decoder, footer))
+    }
+}
 
 impl RowReader for Reader<'_> {
     fn parts(&self) -> usize {
-        1
+        self.1.metadata().num_row_groups()
     }
 
-    fn read(&self, _part: usize, sink: &mut RowSink<'_>) -> Result<u64> {
-        let Self(decoder) = self;
-        let batches =
-            ParquetRecordBatchReaderBuilder::try_new(File::open(&decoder.path).at(&decoder.path)?)
-                .and_then(|builder| builder.with_batch_size(decoder.rows_at_once()).build())
-                .map_err(|cause| decoder.error(cause))?;
-        decoder.decode(batches.map(|batch| batch.map_err(|cause| decoder.error(cause))), sink)
+    fn read(&self, part: usize, sink: &mut RowSink<'_>) -> Result<u64> {
+        let Self(decoder, footer) = self;
+        let file = File::open(&decoder.path).at(&decoder.path)?;
+        let batches = ParquetRecordBatchReaderBuilder::new_with_metadata(file, footer.clone())
+            .with_row_groups(vec![part])
+            .with_batch_size(decoder.rows_at_once())
+            .build()
+            .map_err(|cause| decoder.error(cause))?;
+        let earlier = footer.metadata().row_groups()[..part].iter();
+        let first = earlier.fold(0u64, |rows, group| rows.saturating_add_signed(group.num_rows()));
+        decoder.decode(
+            first,
+            batches.map(|batch| batch.map_err(|cause| decoder.error(cause))),
+            sink,
+        )
     }
 }
 

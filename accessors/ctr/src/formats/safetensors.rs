@@ -22,6 +22,7 @@ use super::Body;
 use super::serving::{Decoder, Encoder, ORIGIN};
 
 const LARGEST_HEADER: u64 = 16 << 20;
+const BATCHES_PER_PART: usize = 16;
 
 /// A boolean takes a byte here, and a bit in Arrow.
 const TYPES: [(Dtype, DataType); 9] = [
@@ -124,19 +125,46 @@ fn read_header(mut file: &File) -> Result<(Metadata, u64), Box<dyn std::error::E
     Ok((metadata, 8 + length))
 }
 
-pub(super) struct Reader<'a>(pub Decoder<'a>);
+pub(super) struct Reader<'a> {
+    decoder: Decoder<'a>,
+    file: File,
+    /// Where the data starts in the file.
+    start: u64,
+    tensors: Vec<(String, TensorInfo)>,
+    rows: usize,
+}
 
-impl Reader<'_> {
-    /// Some rows of one tensor, whose data is at `start` in the file.
+impl<'a> Reader<'a> {
+    pub fn new(decoder: Decoder<'a>) -> Result<Self> {
+        let file = File::open(&decoder.path).at(&decoder.path)?;
+        let (metadata, start) = read_header(&file).map_err(|cause| {
+            decoder.error(format!("it is not a whole safetensors file: {cause}"))
+        })?;
+        let mut tensors = Vec::from_iter(
+            metadata.tensors().into_iter().map(|(name, tensor)| (name, tensor.clone())),
+        );
+        tensors.sort_by_key(|(_, tensor)| tensor.data_offsets);
+        let rows =
+            tensors.first().and_then(|(_, tensor)| tensor.shape.first().copied()).unwrap_or(0);
+        let fits = |tensor: &TensorInfo| matches!(tensor.shape[..], [len] | [len, 1..=4096] if len == rows);
+        if let Some((name, tensor)) = tensors.iter().find(|(_, tensor)| !fits(tensor)) {
+            return Err(decoder.error(format!("tensor `{name}` has shape {:?}, not [{rows}] or [{rows}, D]; keep only the table's tensors", tensor.shape)));
+        }
+        Ok(Self { decoder, file, start, tensors, rows })
+    }
+
+    fn rows_per_part(&self) -> usize {
+        BATCHES_PER_PART * self.decoder.rows_at_once()
+    }
+
+    /// Some rows of one tensor.
     fn column(
         &self,
-        file: &File,
-        start: u64,
         (name, tensor): (&str, &TensorInfo),
         rows: std::ops::Range<usize>,
     ) -> Result<ArrayRef> {
         let unusable = || {
-            self.0.error(format!(
+            self.decoder.error(format!(
                 "tensor `{name}` is {}; only f32 weights can be imported",
                 tensor.dtype
             ))
@@ -146,15 +174,16 @@ impl Reader<'_> {
         let width = tensor.shape.get(1).copied();
         let row_bytes = width.unwrap_or(1) * tensor.dtype.bitsize() / 8;
         let mut bytes = MutableBuffer::from_len_zeroed(rows.len() * row_bytes);
-        file.read_exact_at(
-            &mut bytes,
-            start + (tensor.data_offsets.0 + rows.start * row_bytes) as u64,
-        )
-        .at(&self.0.path)?;
+        self.file
+            .read_exact_at(
+                &mut bytes,
+                self.start + (tensor.data_offsets.0 + rows.start * row_bytes) as u64,
+            )
+            .at(&self.decoder.path)?;
         let items = ArrayData::builder(kind.clone())
             .len(rows.len() * width.unwrap_or(1))
             .add_buffer(bytes.into());
-        let items = make_array(items.build().map_err(|cause| self.0.error(cause))?);
+        let items = make_array(items.build().map_err(|cause| self.decoder.error(cause))?);
         Ok(match width {
             Some(width) => Arc::new(FixedSizeListArray::new(
                 Arc::new(Field::new_list_field(kind, false)),
@@ -169,32 +198,22 @@ impl Reader<'_> {
 
 impl RowReader for Reader<'_> {
     fn parts(&self) -> usize {
-        1
+        self.rows.div_ceil(self.rows_per_part())
     }
 
-    fn read(&self, _part: usize, sink: &mut RowSink<'_>) -> Result<u64> {
-        let Self(decoder) = self;
-        let file = File::open(&decoder.path).at(&decoder.path)?;
-        let (metadata, start) = read_header(&file).map_err(|cause| {
-            decoder.error(format!("it is not a whole safetensors file: {cause}"))
-        })?;
-        let mut tensors = Vec::from_iter(metadata.tensors());
-        tensors.sort_by_key(|(_, tensor)| tensor.data_offsets);
-        let rows =
-            tensors.first().and_then(|(_, tensor)| tensor.shape.first().copied()).unwrap_or(0);
-        let fits = |tensor: &TensorInfo| matches!(tensor.shape[..], [len] | [len, 1..=4096] if len == rows);
-        if let Some((name, tensor)) = tensors.iter().find(|(_, tensor)| !fits(tensor)) {
-            return Err(decoder.error(format!("tensor `{name}` has shape {:?}, not [{rows}] or [{rows}, D]; keep only the table's tensors", tensor.shape)));
-        }
-        let batches = (0..rows).step_by(decoder.rows_at_once()).map(|first| {
-            let range = first..rows.min(first + decoder.rows_at_once());
-            let columns = tensors.iter().map(|(name, tensor)| {
-                Ok((name, self.column(&file, start, (name, tensor), range.clone())?))
-            });
+    fn read(&self, part: usize, sink: &mut RowSink<'_>) -> Result<u64> {
+        let (decoder, top) = (&self.decoder, part * self.rows_per_part());
+        let end = self.rows.min(top + self.rows_per_part());
+        let batches = (top..end).step_by(decoder.rows_at_once()).map(|first| {
+            let range = first..end.min(first + decoder.rows_at_once());
+            let columns = self
+                .tensors
+                .iter()
+                .map(|(name, tensor)| Ok((name, self.column((name, tensor), range.clone())?)));
             RecordBatch::try_from_iter(columns.collect::<Result<Vec<_>>>()?)
                 .map_err(|cause| decoder.error(cause))
         });
-        decoder.decode(batches, sink)
+        decoder.decode(top as u64, batches, sink)
     }
 }
 

@@ -143,13 +143,14 @@ impl<'a> Decoder<'a> {
         Error::bad_input(format!("{}: {cause}", self.path.display()))
     }
 
-    /// Gives `sink` the rows of `batches`, and returns how many it skipped.
+    /// Gives `sink` the rows of `batches`, which follow `number` others, and returns how many it skipped.
     pub fn decode(
         &self,
+        mut number: u64,
         batches: impl Iterator<Item = Result<RecordBatch>>,
         sink: &mut RowSink<'_>,
     ) -> Result<u64> {
-        let (mut number, mut skipped) = (0, 0);
+        let mut skipped = 0;
         let (mut values, mut row, blank) = (Vec::new(), Vec::new(), self.table.untrained());
         let Columns { dim, weights_at, numbers, .. } = self.table.columns();
         for batch in batches {
@@ -159,7 +160,7 @@ impl<'a> Decoder<'a> {
                 columns.weights.as_ref().map(|lists| lists.values().as_primitive::<Float32Type>());
             for at in 0..batch.num_rows() {
                 let key = columns.keys.as_ref().map_or(number, |keys| keys.value(at));
-                number += 1;
+                number = number.wrapping_add(1);
                 let extended = columns.extended.as_ref().is_none_or(|flags| flags.value(at));
                 blank.clone_into(&mut values);
                 match weights.filter(|_| extended) {

@@ -133,9 +133,15 @@ impl Cells {
     }
 
     pub fn to_frame(&self) -> Result<Frame> {
+        // Checking the text as a whole spares checking each cell.
+        let text = str::from_utf8(self.rows.text()).ok();
+        let column = |col| match text.filter(|_| self.kind(col) == Type::String) {
+            Some(text) => Ok(Column::of_spans(text, &self.texts(col).spans)),
+            None => self.column(col),
+        };
         Frame::new(
             Arc::clone(&self.file.head.fields),
-            (0..self.has_na.len()).map(|col| self.column(col)).collect::<Result<_>>()?,
+            (0..self.has_na.len()).map(column).collect::<Result<_>>()?,
         )
     }
 }

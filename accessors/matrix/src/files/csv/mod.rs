@@ -19,6 +19,9 @@ use super::Source;
 
 /// A piece and the ends of its cells stay in a core's own cache.
 const PIECE_BYTES: usize = 256 << 10;
+/// Work on a piece costs something for each column, so a wide file has larger ones.
+const PIECE_BYTES_PER_COLUMN: usize = 512;
+const LARGEST_PIECE: usize = 2 << 20;
 const LONGEST_ROW: usize = 16 << 20;
 const TOO_LONG: &str = "the row is longer than 16 MiB; is a quote left open?";
 
@@ -170,11 +173,12 @@ impl Csv {
     }
 
     fn next_piece(&mut self) -> Result<Option<Piece>> {
+        let size = (self.cols() * PIECE_BYTES_PER_COLUMN).clamp(PIECE_BYTES, LARGEST_PIECE);
         loop {
             let part = &mut self.part;
             let len = match part.is_read {
                 true => Self::without_totals(part, &self.dialect, self.source.how.totals)?,
-                false if part.pending.len() < PIECE_BYTES / 2 => 0,
+                false if part.pending.len() < size / 2 => 0,
                 // Something stays behind, so that the last row is known for the last.
                 false => scan::whole_rows(
                     &part.pending[..part.pending.len() - 4096],
@@ -192,7 +196,7 @@ impl Csv {
             } else if part.pending.len() > LONGEST_ROW {
                 return Err(part.error(TOO_LONG));
             } else if !part.is_read {
-                part.read(PIECE_BYTES.max(part.pending.len()))?;
+                part.read(size.max(part.pending.len()))?;
                 continue;
             }
             let Some(path) = self.source.parts.get(self.next_part) else { return Ok(None) };
