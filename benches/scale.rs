@@ -13,19 +13,24 @@ use workload::{BATCH, Skew, full_rows, pushes, scattered, status};
 const MIB: u64 = 1 << 20;
 type Keys = (&'static str, fn(u64) -> u64);
 const RANDOM: Keys = ("random", scattered);
-const CASES: [(u64, u64, Keys); 5] = [
-    (4_000_000, 32, RANDOM),
-    (4_000_000, 32, ("sequential", |row| row)),
-    (4_000_000, 32, ("multiples of 2³²", |row| row << 32)),
-    (40_000_000, 256, RANDOM),
-    (10_000_000, 8, RANDOM),
+/// Rows, MiB, threads and keys.
+type Case = (u64, u64, usize, Keys);
+const CASES: [Case; 7] = [
+    (4_000_000, 32, 1, RANDOM),
+    (4_000_000, 32, 1, ("sequential", |row| row)),
+    (4_000_000, 32, 1, ("multiples of 2³²", |row| row << 32)),
+    (40_000_000, 256, 1, RANDOM),
+    (10_000_000, 8, 1, RANDOM),
+    (4_000_000, 32, 32, RANDOM),
+    (16_000_000, 128, 32, RANDOM),
 ];
 
-fn run((rows, budget, (name, key)): (u64, u64, Keys)) -> bool {
+fn run((rows, budget, threads, (name, key)): Case) -> bool {
     let dir = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     let (values, mut pulled) = (pushes(8, true, 0), vec![1.0; BATCH * 11]);
     let before = status("VmRSS:");
-    let store = Store::options().memory((budget * MIB) as usize).threads(1).open(&dir).unwrap();
+    let store =
+        Store::options().memory((budget * MIB) as usize).threads(threads).open(&dir).unwrap();
     let table = store.row_table("rows", full_rows(8).unwrap()).unwrap();
 
     let start = Instant::now();
@@ -49,7 +54,9 @@ fn run((rows, budget, (name, key)): (u64, u64, Keys)) -> bool {
     table.compact(emberkv::Pass::new().shrink()).unwrap();
     assert_eq!(table.len(), rows);
     let (grown, allowed) = ((status("VmHWM:") - before) / MIB, budget * 11 / 10 + 48);
-    println!("| {rows} | {budget} | {name} | {load} | {zipf} | {uniform} | {grown} | {allowed} |");
+    println!(
+        "| {rows} | {budget} | {threads} | {name} | {load} | {zipf} | {uniform} | {grown} | {allowed} |"
+    );
     grown <= allowed
 }
 
@@ -78,16 +85,25 @@ fn transfer() -> bool {
 }
 
 fn main() -> ExitCode {
+    // A program that has freed a large block makes glibc keep more.
+    drop(std::hint::black_box(vec![0u8; 30 << 20]));
     let kept = match std::env::args().find_map(|argument| argument.parse::<usize>().ok()) {
         Some(case) => CASES.get(case).copied().map_or_else(transfer, run),
         None => {
             println!(
-                "| Rows | Budget, MiB | Keys | Load, ns | Zipf, ns | Uniform, ns | Peak growth, MiB | Allowed |"
+                "| Rows | Budget, MiB | Threads | Keys | Load, ns | Zipf, ns | Uniform, ns | Peak growth, MiB | Allowed |"
             );
-            println!("|--:|--:|---|--:|--:|--:|--:|--:|");
+            println!("|--:|--:|--:|---|--:|--:|--:|--:|--:|");
             let me = std::env::current_exe().unwrap();
-            let run =
-                |case: usize| Command::new(&me).arg(case.to_string()).status().unwrap().success();
+            // glibc allows this many heaps on a machine of 32 cores.
+            let run = |case: usize| {
+                Command::new(&me)
+                    .arg(case.to_string())
+                    .env("MALLOC_ARENA_MAX", "256")
+                    .status()
+                    .unwrap()
+                    .success()
+            };
             (0..=CASES.len()).filter(|&case| !run(case)).count() == 0
         }
     };

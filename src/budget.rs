@@ -19,6 +19,13 @@ const NEEDIER: f64 = 1.5;
 /// How many shards may sort their entries at once. Each needs about a fiftieth of the budget.
 const SORTS_AT_ONCE: usize = 3;
 
+/// The budget whose spare eighth covers the buffers of one more thread in a pass, and in a batch.
+const BUDGET_PER_PASS_THREAD: usize = 32 << 20;
+const BUDGET_PER_BATCH_THREAD: usize = 16 << 20;
+/// What helpers keep resident: each its own buffers, and together the further sets of [`Sorting`].
+const HELPER_BYTES: usize = 3 << 19;
+const SORTING_BYTES: usize = 5 << 20;
+
 /// What decides which values leave memory first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -48,6 +55,7 @@ pub(crate) struct Budget {
     pub policy: Policy,
     sorting: [Mutex<Sorting>; SORTS_AT_ONCE],
     total: usize,
+    threads: usize,
     limit: usize,
     used: AtomicUsize,
     /// The part of `used` that holds the filters and fences of runs.
@@ -74,11 +82,12 @@ pub(crate) trait Tenant: Send + Sync {
 }
 
 impl Budget {
-    pub fn new(total: usize, policy: Policy) -> Arc<Self> {
+    pub fn new(total: usize, threads: usize, policy: Policy) -> Arc<Self> {
         Arc::new(Self {
             policy,
             sorting: Default::default(),
             total,
+            threads,
             limit: total - total / 8,
             used: AtomicUsize::new(0),
             run_indexes: AtomicUsize::new(0),
@@ -89,6 +98,16 @@ impl Budget {
 
     pub fn total(&self) -> usize {
         self.total
+    }
+
+    /// The most threads that may work on one pass or commit.
+    pub fn pass_threads(&self) -> usize {
+        self.threads.min(2 + self.total / BUDGET_PER_PASS_THREAD)
+    }
+
+    /// The most threads that may work on batches, of which one is a caller.
+    pub fn batch_threads(&self) -> usize {
+        self.threads.min(4 + self.total / BUDGET_PER_BATCH_THREAD)
     }
 
     pub fn used(&self) -> usize {
@@ -120,7 +139,10 @@ impl Budget {
 
     /// What may be out on loan at one time.
     pub fn lendable(&self) -> usize {
-        self.total / 16 + (self.total / 2).min(18 << 20) + (2 << 20)
+        let helpers = self.batch_threads() - 1;
+        let kept = helpers * HELPER_BYTES + helpers.min(1) * SORTING_BYTES;
+        let room = self.total / 16 + (self.total / 2).min(18 << 20) + (2 << 20);
+        room.saturating_sub(kept).max(4 << 20)
     }
 
     /// Lends memory for a large buffer, unless too many threads have one already.

@@ -4,6 +4,8 @@
 //! shrink and save it. A [`Table`] holds values under keys of bytes, and a [`Cache`] holds results
 //! under a description of how they were computed.
 //! The README has a whole program.
+//!
+//! Items that these pages hide are for emberkv's own crates, and may change in any release.
 
 #[cfg(all(doctest, feature = "ctr", feature = "frame"))]
 #[doc = include_str!("../README.md")]
@@ -35,6 +37,7 @@ mod region;
 mod rescue;
 mod rows;
 pub mod schedule;
+#[doc(hidden)]
 pub mod sharding;
 mod simd;
 mod store;

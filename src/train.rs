@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 
 use emberkv_api::{AtPath, Error, Result};
 use emberkv_ctr::Ctr;
+#[doc(inline)]
 pub use emberkv_ctr::clicklog::ColumnChoices;
 use emberkv_ctr::clicklog::{Examples, LogReader, Machine, Metrics};
 use serde::{Deserialize, Serialize};

@@ -24,7 +24,7 @@ SUITES = {
     "hot-python": f"{PYTHON}/in_memory.py",
     "text": "benches/peers/run text",
     "keyed": "benches/peers/run keyed",
-    "eviction": "cargo test -q --lib cache:: -- --include-ignored --nocapture | grep -o '{.*}'",
+    "eviction": "cargo test -q --lib cache:: -- --include-ignored --nocapture --test-threads 1 | grep -o '{.*}'",
     "cache": f"{PYTHON}/cached.py",
     "frames": f"{PYTHON}/frames.py",
     "online": "benches/peers/run online",

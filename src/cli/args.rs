@@ -49,7 +49,7 @@ pub(super) enum Command {
     Restore(tags::Restore),
     Stats(stats::Stats),
     #[cfg(feature = "matrix")]
-    Convert(super::matrices::Convert),
+    Convert(super::convert::Convert),
     #[cfg(feature = "frame")]
     Frame(super::frames::Frames),
     Lineage(super::lineage::Lineage),

@@ -4,10 +4,10 @@ use std::path::{Path, PathBuf};
 
 use emberkv_frame::{Comparison, Encoder, Encoding, Frame, Input, Spec, Work, Writer};
 use emberkv_matrix::Block;
-use emberkv_matrix::files::{Format, Reading, Source, csv, numbers, sequence};
+use emberkv_matrix::files::{Format, Reading, Source};
 
 use super::Context;
-use super::matrices::{Layout, report_written};
+use super::files::{Layout, report_written};
 use crate::{Error, Matrix, Result};
 
 /// Encode, decode, compare and clean frames
@@ -212,30 +212,6 @@ impl Transform {
         }
         report_written(context, "matrix", matrix.finish()?, &self.files.to)
     }
-}
-
-/// Whether `convert` is to take its input for a frame.
-pub(super) fn is_frame(source: &Source, to: Format) -> Result<bool> {
-    let stated = source.description.as_ref().and_then(|mtd| mtd.data_type.as_deref());
-    Ok(match (source.format, to) {
-        (Format::Npy | Format::MatrixMarket, _) => false,
-        (Format::Parquet | Format::Arrow, _) => true,
-        _ if stated.is_some() => stated == Some("frame"),
-        (Format::Binary, _) => {
-            sequence::Reader::open(&source.parts[0])?.class.ends_with("FrameBlock")
-        }
-        (_, Format::Parquet | Format::Arrow) => true,
-        (_, Format::Npy | Format::MatrixMarket) | (Format::TextCell, _) => false,
-        _ => {
-            let mut csv = csv::Csv::open(source)?;
-            let (cols, has_names) = (csv.cols(), csv.names().is_some());
-            let is_text = |cell: &[u8]| !cell.is_empty() && numbers::parse(cell).is_none();
-            let has_text = |rows: csv::Rows| {
-                (0..cols).any(|col| rows.spans(col).any(|span| is_text(&rows.text()[span])))
-            };
-            has_names || csv.next().map(|piece| piece?.split()).transpose()?.is_some_and(has_text)
-        }
-    })
 }
 
 /// With `typed`, text becomes the types that it has.

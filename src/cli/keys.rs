@@ -55,7 +55,7 @@ pub(super) struct Input {
     pub format: Option<String>,
     #[cfg(feature = "matrix")]
     #[command(flatten)]
-    pub layout: super::matrices::Layout,
+    pub layout: super::files::Layout,
 }
 
 impl Input {

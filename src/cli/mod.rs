@@ -2,15 +2,19 @@
 
 mod any_table;
 mod args;
+#[cfg(feature = "matrix")]
+mod block_tables;
 mod compact;
+#[cfg(feature = "matrix")]
+mod convert;
 #[cfg(feature = "ctr")]
 mod demo;
+#[cfg(feature = "matrix")]
+mod files;
 #[cfg(feature = "frame")]
 mod frames;
 mod keys;
 mod lineage;
-#[cfg(feature = "matrix")]
-mod matrices;
 mod output;
 mod page;
 mod policy;

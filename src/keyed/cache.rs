@@ -219,6 +219,15 @@ mod tests {
         (misses, lost)
     }
 
+    /// For the table in `docs/performance.md`.
+    fn record(work: &str, unit: &str, ours: f64, (peer, theirs): (&str, f64), target: f64) {
+        let peers = serde_json::json!({peer: theirs});
+        println!(
+            "{}",
+            serde_json::json!({"work": work, "unit": unit, "ours": ours, "peers": peers, "target": target})
+        );
+    }
+
     #[test]
     fn mixed_costs_lose_under_half_the_time_that_lru_does() {
         // Popularity follows a power law. Costs span 1 ms to 1 s and sizes 1 to 100 KB, unrelated.
@@ -232,7 +241,7 @@ mod tests {
         let requests: Vec<_> = (0..500_000).map(request).collect();
         let [cost, lru] =
             [Policy::Cost, Policy::Lru].map(|policy| replay(&requests, policy, 40 << 20).1);
-        println!("seconds lost: {cost:.0} by cost, {lru:.0} by lru");
+        record("Time lost on mixed costs", "s", cost, ("LRU", lru), 2.0);
         assert!(cost < lru / 2.0);
     }
 
@@ -244,8 +253,8 @@ mod tests {
         assert_eq!([0, 1, 2].map(|last| misses(Policy::DagHeight, last)), [4, 5, 4]);
     }
 
-    /// The trace is from CloudPhysics (Waldspurger et al., FAST 2015), and the limits are GDSF's
-    /// misses on it as libCacheSim gives them.
+    /// The trace is from CloudPhysics (Waldspurger et al., FAST 2015), and the misses of GDSF
+    /// and of the best other policy are as libCacheSim gives them.
     #[test]
     #[ignore = "needs EMBERKV_TRACES"]
     fn real_data_misses_less_than_gdsf() {
@@ -260,11 +269,22 @@ mod tests {
             (id, bytes as usize, Cost::default())
         };
         let requests: Vec<_> = trace.chunks(24).map(request).collect();
-        let misses = [128, 256, 512, 1024].map(|mib| replay(&requests, Policy::Cost, mib << 20).0);
-        println!("misses: {misses:?}");
-        assert!(
-            misses.iter().zip([89_068, 84_750, 70_488, 58_721]).all(|(&ours, gdsf)| ours < gdsf),
-            "{misses:?}"
-        );
+        let peers = [
+            (128, 89_068, ("GDSF", 89_068.0)),
+            (256, 84_750, ("LIRS", 79_237.0)),
+            (512, 70_488, ("LIRS", 70_363.0)),
+            (1024, 58_721, ("LIRS", 53_924.0)),
+        ];
+        for (mib, gdsf, best) in peers {
+            let (work, misses) = (
+                format!("CloudPhysics in {mib} MiB"),
+                replay(&requests, Policy::Cost, mib << 20).0,
+            );
+            record(&work, "misses", misses as f64, ("GDSF", gdsf as f64), 1.0);
+            if best.0 != "GDSF" {
+                record(&work, "misses", misses as f64, best, 1.0);
+            }
+            assert!(misses < gdsf, "{misses} in {mib} MiB");
+        }
     }
 }

@@ -15,6 +15,7 @@ mod rows;
 mod staging;
 mod sweep;
 mod ticker;
+mod value_import;
 mod values;
 mod watch;
 
@@ -39,7 +40,8 @@ pub use policy::{PassPolicy, StoredPolicy};
 pub(crate) use rows::over_rows;
 use serde::{Deserialize, Serialize};
 pub(crate) use staging::Intent;
-pub(crate) use values::{export_values, import_values, over_values};
+pub(crate) use value_import::import_values;
+pub(crate) use values::{export_values, over_values};
 pub(crate) use watch::Watch;
 
 /// What a pass is to do. With neither a shrink nor a save it only reclaims space.

@@ -58,7 +58,7 @@ impl StoreOptions {
     }
 
     /// The most threads that work on one batch or pass. The default is one for each core. A batch
-    /// uses no more than four, and one for each 8 MiB of the budget; a pass two, and one for each 32 MiB.
+    /// uses no more than four, and one for each 16 MiB of the budget; a pass two, and one for each 32 MiB.
     pub fn threads(self, threads: usize) -> Self {
         Self { threads: Some(threads), ..self }
     }
@@ -98,23 +98,15 @@ impl StoreOptions {
 
     /// Opens the store in the directory `path`. One that holds anything else is left untouched.
     pub fn open(&self, path: impl AsRef<Path>) -> Result<Store> {
-        let (path, (memory, threads)) = (path.as_ref(), self.resources()?);
+        let (path, (budget, _)) = (path.as_ref(), self.budget()?);
         if !directory::is_store(path)? && (!self.create || self.tag.is_some()) {
             directory::check_is_store(path)?;
         }
         allow_many_files();
         let (shared, threads) = match &self.tag {
-            Some(tag) => (
-                open_tag(self.disks(path)?.all()?, tag, Budget::new(memory, self.policy), threads)?,
-                Vec::new(),
-            ),
+            Some(tag) => (open_tag(self.disks(path)?.all()?, tag, budget)?, Vec::new()),
             None => {
-                let shared = open_as_owner(
-                    path,
-                    &self.data_dirs,
-                    Budget::new(memory, self.policy),
-                    threads,
-                )?;
+                let shared = open_as_owner(path, &self.data_dirs, budget)?;
                 (
                     Arc::clone(&shared),
                     background::start(&shared, self.commit_every, self.run_policies),
@@ -146,9 +138,10 @@ impl StoreOptions {
         Disks::find(&path.canonicalize().at(path)?, &self.data_dirs)
     }
 
-    /// A budget of its own, and the threads, for a shared cache.
+    /// A new budget, and the threads that were asked for.
     pub(crate) fn budget(&self) -> Result<(Arc<Budget>, usize)> {
-        self.resources().map(|(memory, threads)| (Budget::new(memory, self.policy), threads))
+        self.resources()
+            .map(|(memory, threads)| (Budget::new(memory, threads, self.policy), threads))
     }
 
     fn resources(&self) -> Result<(usize, usize)> {
@@ -168,12 +161,7 @@ impl StoreOptions {
     }
 }
 
-fn open_as_owner(
-    path: &Path,
-    data_dirs: &[PathBuf],
-    budget: Arc<Budget>,
-    threads: usize,
-) -> Result<Arc<Shared>> {
+fn open_as_owner(path: &Path, data_dirs: &[PathBuf], budget: Arc<Budget>) -> Result<Arc<Shared>> {
     let (dir, lock) = directory::lock(path)?;
     let ledger = Ledger::open(&dir)?;
     let catalog = Catalog::parse(ledger.last(), &dir)?;
@@ -193,13 +181,8 @@ fn open_as_owner(
         tables.insert(name.clone(), Core::new(name, image, &files));
     }
     let kept = listed.values().map(|file| file.path.clone()).collect();
-    let shared = Shared::new(
-        disks,
-        files,
-        threads,
-        tables,
-        Some(Committer { ledger, listed, _lock: lock }),
-    )?;
+    let shared =
+        Shared::new(disks, files, tables, Some(Committer { ledger, listed, _lock: lock }))?;
     // This records how each interrupted save ended, before the other outcome's files go.
     shared.commit()?;
     shared.files.remove_all_but(&kept)?;
@@ -207,13 +190,13 @@ fn open_as_owner(
     Ok(shared)
 }
 
-fn open_tag(disks: Disks, tag: &str, budget: Arc<Budget>, threads: usize) -> Result<Arc<Shared>> {
+fn open_tag(disks: Disks, tag: &str, budget: Arc<Budget>) -> Result<Arc<Shared>> {
     let (files, records) = tags::open(&disks, tag, budget)?;
     let open = |(name, record): (&String, &ImageRecord)| {
         Ok((name.clone(), Core::new(name, record.open(&files)?, &files)))
     };
     let tables = records.iter().map(open).collect::<Result<_>>()?;
-    Shared::new(disks, files, threads, tables, None)
+    Shared::new(disks, files, tables, None)
 }
 
 /// A busy table keeps a few hundred runs open, and the usual soft limit is 1,024 files.

@@ -23,11 +23,6 @@ use crate::process::Process;
 use crate::sync::{Mutex, RwLock};
 use crate::table::{Core, Image, Meta};
 
-/// The budget whose spare eighth covers one more thread's buffers.
-const BUDGET_PER_THREAD: usize = 32 << 20;
-/// The same for a thread that only helps with batches.
-const BUDGET_PER_HELPER: usize = 8 << 20;
-
 pub(crate) struct Shared {
     pub dir: PathBuf,
     pub disks: Disks,
@@ -62,7 +57,6 @@ impl Shared {
     pub(super) fn new(
         disks: Disks,
         files: Arc<Files>,
-        threads: usize,
         tables: BTreeMap<String, Arc<Core>>,
         committer: Option<Committer>,
     ) -> Result<Arc<Self>> {
@@ -70,8 +64,8 @@ impl Shared {
             dir: disks.roots[0].clone(),
             disks,
             budget: Arc::clone(&files.budget),
-            helpers: Helpers::new(threads.min(4 + files.budget.total() / BUDGET_PER_HELPER))?,
-            threads: threads.min(2 + files.budget.total() / BUDGET_PER_THREAD),
+            helpers: Helpers::new(files.budget.batch_threads())?,
+            threads: files.budget.pass_threads(),
             files,
             gate: RwLock::default(),
             tables: Mutex::new(tables),

@@ -17,6 +17,8 @@ const MEASURES: [&str; 4] = ["KiB resident", "open files", "files", "KiB on disk
 pub fn levels_off(seconds: usize, _: u64) -> String {
     let (dir, mut command) =
         (tempfile::tempdir().unwrap(), Command::new(std::env::current_exe().unwrap()));
+    // glibc allows this many heaps on a machine of 32 cores.
+    command.env("MALLOC_ARENA_MAX", "256");
     let output =
         command.arg("mixed-load").arg(dir.path()).arg(seconds.to_string()).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
@@ -37,8 +39,11 @@ fn measure(dir: &Path) -> [u64; 4] {
 }
 
 pub fn mixed_load(dir: &Path, seconds: u64) {
+    // A program that has freed a large block makes glibc keep more.
+    drop(std::hint::black_box(vec![0u8; 30 << 20]));
     let (idle, start, mut quarters) = (measure(dir)[0], Instant::now(), [const { Vec::new() }; 4]);
-    let options = Store::options().memory(BUDGET as usize).commit_every(Duration::from_secs(1));
+    let options = Store::options().memory(BUDGET as usize).threads(32);
+    let options = options.commit_every(Duration::from_secs(1));
     let store = options.data_dirs([dir.join("disk")]).open(dir.join("store")).unwrap();
     let (mut work, mut rounds) = (rounds_of_work(&store, dir).unwrap(), 0);
     // A slow machine takes longer to fill its tables.

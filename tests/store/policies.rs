@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use emberkv::ctr::Save;
-use emberkv::{Pass, PassPolicy, Store};
+use emberkv::{Ctr, Pass, PassPolicy, Store};
 use serde_json::json;
 
 use crate::support::*;
@@ -39,17 +39,20 @@ fn policies_outlive_a_reopen_and_keep_the_last_bases_with_their_deltas() {
     let store = sandbox.open(8 << 20).unwrap();
     let stats = || store.stats().unwrap().tables.remove(0);
     wait_until(|| stats().saves > 30);
-    ["daily", "often"].into_iter().for_each(|name| store.remove_policy("t", name).unwrap());
-    wait_until(|| !stats().is_in_pass);
+    store.remove_policy("t", "often").unwrap();
+    // A policy that is removed during its pass deletes nothing after it, so this one is put off first.
+    let rare = every(3_600_000, Pass::new().shrink().save(Save::Base, sandbox.path(to)));
+    store.row_table("t", Ctr::default()).unwrap().set_policy("daily", rare.keep(2)).unwrap();
+    let bases = || saves_in(&sandbox).iter().filter(|save| save.1 == "base").count();
+    wait_until(|| !stats().is_in_pass && bases() == 2 && saves_in(&sandbox)[0].1 == "base");
+    store.remove_policy("t", "daily").unwrap();
     let last = stats();
     store.close().unwrap();
     assert!(last.day > Some(20_000) && last.passes.len() == 20 && last.policies.is_empty());
     let saves = saves_in(&sandbox);
     assert!(saves[0].0 > 1 && saves[0].1 == "base", "{saves:?}");
     assert!(saves.iter().map(|save| save.0).eq(saves[0].0..=last.saves));
-    // A policy that is removed during its pass deletes nothing after it.
-    let bases = saves.iter().filter(|save| save.1 == "base").count();
-    assert!((2..=3).contains(&bases), "{saves:?}");
+    assert_eq!(bases(), 2, "{saves:?}");
 }
 
 #[test]

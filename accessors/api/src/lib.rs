@@ -11,6 +11,7 @@ mod keyed;
 pub mod kit;
 mod lines;
 mod options;
+#[doc(hidden)]
 pub mod parallel;
 mod raw;
 mod row;

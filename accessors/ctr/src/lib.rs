@@ -3,6 +3,7 @@
 
 mod accessor;
 mod ageing;
+#[doc(hidden)]
 pub mod clicklog;
 pub mod embedding;
 mod encode;

@@ -1,5 +1,6 @@
 //! Dense and sparse matrices of `f64`, their operations, and the files of Apache SystemDS.
 
+mod accessor;
 mod blocks;
 pub mod files;
 mod formats;
@@ -7,7 +8,10 @@ mod growing;
 mod matrix;
 mod ops;
 
-pub use blocks::{Area, Block, Blocks, Directory, Part};
+pub use accessor::Blocks;
+#[doc(hidden)]
+pub use accessor::{Directory, Part};
+pub use blocks::{Area, Block};
 pub use formats::Writer;
 pub use matrix::{Cell, Cells, Matrix};
 pub use ops::{Aggregate, Arithmetic, Axis, Op};

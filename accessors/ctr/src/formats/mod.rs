@@ -1,5 +1,6 @@
 //! The files that rows are saved in and loaded from.
 
+mod decoder;
 mod deleted;
 mod line;
 mod paddle_reader;
@@ -122,7 +123,7 @@ pub(crate) fn reader<'a>(
     let (name, format) = format(table, from.format, from.path)?;
     let in_save = from.path.is_dir();
     let decoder = || {
-        serving::Decoder::new(
+        decoder::Decoder::new(
             table,
             from,
             if in_save { from.path.join(file_name(name)) } else { from.path.to_owned() },

@@ -12,7 +12,8 @@ use parquet::file::metadata::KeyValue;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 
 use super::Body;
-use super::serving::{Decoder, Encoder, ORIGIN};
+use super::decoder::Decoder;
+use super::serving::{Encoder, ORIGIN};
 
 const LARGEST_ROW_GROUP: usize = 128 << 20;
 

@@ -19,7 +19,8 @@ use parking_lot::Mutex;
 use safetensors::tensor::{Dtype, Metadata, TensorInfo};
 
 use super::Body;
-use super::serving::{Decoder, Encoder, ORIGIN};
+use super::decoder::Decoder;
+use super::serving::{Encoder, ORIGIN};
 
 const LARGEST_HEADER: u64 = 16 << 20;
 const BATCHES_PER_PART: usize = 16;

@@ -24,6 +24,7 @@ use crate::input::PIECE_CELLS;
 
 /// A writer holds a row group in memory, beside what each column needs to begin with.
 const ROW_GROUP_BYTES: usize = 16 << 20;
+const COLUMN_BYTES: usize = 96 << 10;
 /// A reader makes room for a whole batch, whatever a damaged file claims to have.
 const LARGEST_BATCH: usize = 1 << 20;
 
@@ -71,8 +72,6 @@ pub(super) struct Writer {
     factory: ArrowRowGroupWriterFactory,
     /// Those of the row group that is being made, if one is.
     columns: Vec<ArrowColumnWriter>,
-    /// The memory at which that group ends.
-    limit: usize,
 }
 
 impl Writer {
@@ -80,25 +79,27 @@ impl Writer {
         let properties = WriterProperties::builder().set_compression(Compression::SNAPPY).build();
         let writer = ArrowWriter::try_new(file, Arc::clone(&schema), Some(properties))?;
         let (file, factory) = writer.into_serialized_writer()?;
-        Ok(Self { file, schema, factory, columns: Vec::new(), limit: 0 })
-    }
-
-    fn memory(&self) -> usize {
-        self.columns.iter().map(ArrowColumnWriter::memory_size).sum()
+        Ok(Self { file, schema, factory, columns: Vec::new() })
     }
 
     pub fn add(&mut self, batch: &RecordBatch, threads: usize, path: &Path) -> Result<()> {
         if self.columns.is_empty() {
             let number = self.file.flushed_row_groups().len();
             self.columns = at(self.factory.create_column_writers(number), path)?;
-            self.limit = self.memory() + ROW_GROUP_BYTES;
         }
         let threads = threads.min(2 * batch.num_rows() * batch.num_columns() / PIECE_CELLS + 1);
         let columns = self.columns.iter_mut().zip(self.schema.fields()).zip(batch.columns());
         parallel::map(threads, columns, |((column, field), array)| {
             at(compute_leaves(field, array).and_then(|leaves| column.write(&leaves[0])), path)
         })?;
-        if self.memory() < self.limit { Ok(()) } else { self.end_group(threads, path) }
+        let held =
+            self.columns.iter().map(|column| column.memory_size().saturating_sub(COLUMN_BYTES));
+        let encoded = self.columns.iter().map(ArrowColumnWriter::get_estimated_total_bytes);
+        if held.sum::<usize>().max(encoded.sum()) < ROW_GROUP_BYTES {
+            Ok(())
+        } else {
+            self.end_group(threads, path)
+        }
     }
 
     fn end_group(&mut self, threads: usize, path: &Path) -> Result<()> {

@@ -1,6 +1,7 @@
 //! The files of matrices.
 
 mod binary;
+mod csv;
 mod npy;
 mod text;
 mod writer;
@@ -10,6 +11,9 @@ use emberkv_api::Result;
 use crate::Matrix;
 use crate::files::{Format, Source};
 pub use writer::Writer;
+
+/// The text of this many cells stays in a core's own cache.
+const CELLS_PER_PIECE: usize = 1 << 13;
 
 /// Takes the next rows of a matrix.
 type Bands<'a> = &'a mut dyn FnMut(Matrix) -> Result<()>;
@@ -39,7 +43,7 @@ impl Matrix {
             crate::matrix::check_shape(shape.0, shape.1).and_then(|()| take(band))
         };
         match source.format {
-            Format::Csv | Format::Tsv => text::read_csv(source, cells, take),
+            Format::Csv | Format::Tsv => csv::read(source, cells, take),
             Format::Npy => npy::read(source, cells, take),
             Format::TextCell => take(text::read_cells(source)?),
             Format::MatrixMarket => take(text::read_market(source)?),

@@ -5,7 +5,7 @@ use std::path::Path;
 use emberkv_api::Result;
 
 use super::binary::SIDE;
-use super::{binary, npy, text};
+use super::{binary, csv, npy, text};
 use crate::files::{self, Description, Format, Target, sequence};
 use crate::{Area, Axis, Block, Matrix, Op};
 
@@ -89,7 +89,7 @@ impl Writer {
             self.non_zeros += rows.non_zeros_in(0..height).count();
         }
         match target.format {
-            Format::Csv | Format::Tsv => text::write_csv(rows, target),
+            Format::Csv | Format::Tsv => csv::write(rows, target),
             Format::Binary => binary::write(rows, height, top, target),
             Format::Npy => npy::write(rows, target),
             _ => text::write_cells(rows, top, target),
