@@ -22,6 +22,6 @@ def rows_of(table):
     return {key: row.tolist() for key, row in table.scan()}
 
 
-def examples_in(page):
-    found = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
+def examples_in(page, language="python"):
+    found = re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
     return [pytest.param(code, id=f"{page.name}-{number}") for number, code in enumerate(found)]
