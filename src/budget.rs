@@ -102,12 +102,12 @@ impl Budget {
 
     /// The most threads that may work on one pass or commit.
     pub fn pass_threads(&self) -> usize {
-        self.threads.min(2 + self.total / BUDGET_PER_PASS_THREAD)
+        self.threads.min((self.total / BUDGET_PER_PASS_THREAD).max(2))
     }
 
     /// The most threads that may work on batches, of which one is a caller.
     pub fn batch_threads(&self) -> usize {
-        self.threads.min(4 + self.total / BUDGET_PER_BATCH_THREAD)
+        self.threads.min(2 + self.total / BUDGET_PER_BATCH_THREAD)
     }
 
     pub fn used(&self) -> usize {

@@ -57,8 +57,9 @@ impl StoreOptions {
         Self { memory: Some(bytes), ..self }
     }
 
-    /// The most threads that work on one batch or pass. The default is one for each core. A batch
-    /// uses no more than four, and one for each 16 MiB of the budget; a pass two, and one for each 32 MiB.
+    /// The most threads that work on one batch or pass. The default is one for each core. A small
+    /// budget allows fewer: two for a batch and one more for each 16 MiB, and for a pass one for each
+    /// 32 MiB, or two.
     pub fn threads(self, threads: usize) -> Self {
         Self { threads: Some(threads), ..self }
     }

@@ -39,13 +39,15 @@ fn policies_outlive_a_reopen_and_keep_the_last_bases_with_their_deltas() {
     let store = sandbox.open(8 << 20).unwrap();
     let stats = || store.stats().unwrap().tables.remove(0);
     wait_until(|| stats().saves > 30);
-    store.remove_policy("t", "often").unwrap();
-    // A policy that is removed during its pass deletes nothing after it, so this one is put off first.
-    let rare = every(3_600_000, Pass::new().shrink().save(Save::Base, sandbox.path(to)));
-    store.row_table("t", Ctr::default()).unwrap().set_policy("daily", rare.keep(2)).unwrap();
+    // A policy that is removed during its pass deletes nothing after it, so both are put off first.
+    let table = store.row_table("t", Ctr::default()).unwrap();
+    let rare = |kind| every(3_600_000, Pass::new().save(kind, sandbox.path(to)));
+    table.set_policy("often", rare(Save::Delta)).unwrap();
+    table.set_policy("daily", rare(Save::Base).keep(2)).unwrap();
     let bases = || saves_in(&sandbox).iter().filter(|save| save.1 == "base").count();
     wait_until(|| !stats().is_in_pass && bases() == 2 && saves_in(&sandbox)[0].1 == "base");
-    store.remove_policy("t", "daily").unwrap();
+    ["daily", "often"].into_iter().for_each(|name| store.remove_policy("t", name).unwrap());
+    wait_until(|| !stats().is_in_pass);
     let last = stats();
     store.close().unwrap();
     assert!(last.day > Some(20_000) && last.passes.len() == 20 && last.policies.is_empty());
