@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 const BLOCK: usize = 120 << 10;
 const LARGEST_HEAP: usize = 64 << 20;
 /// A thread that ends sooner has not filled its buffers.
-const SHORTEST_WORK: Duration = Duration::from_millis(20);
+const SHORTEST_WORK: Duration = Duration::from_millis(5);
 
 /// Gives back the freed memory of all heaps, other than that at their ends.
 pub(crate) fn release_freed_memory() {

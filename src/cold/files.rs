@@ -218,6 +218,21 @@ pub(crate) fn sync(path: &Path) -> Result<()> {
     File::open(path).and_then(|file| file.sync_all()).at(path)
 }
 
+/// Makes many files durable, and returns what `then` makes of each.
+pub(crate) fn sync_each<T: Send>(
+    paths: &[PathBuf],
+    then: fn(&Path) -> Result<T>,
+) -> Result<Vec<T>> {
+    // The file system groups syncs that overlap. More threads would leave more heaps for passes to fill.
+    const THREADS: usize = 4;
+    paths
+        .iter()
+        .skip(THREADS)
+        .filter_map(|path| File::open(path).ok())
+        .for_each(|file| start_sync(&file));
+    crate::parallel::map(THREADS, paths, |path| sync(path).and_then(|()| then(path)))
+}
+
 /// Gives `path` its new contents at once, and for good.
 pub(crate) fn replace_durably(path: &Path, bytes: &[u8]) -> Result<()> {
     let staged = path.with_added_extension("new");

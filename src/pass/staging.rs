@@ -14,9 +14,8 @@ use serde::{Deserialize, Serialize};
 use walkdir::WalkDir;
 
 use super::manifest::{Digest, Id, MANIFEST, Manifest};
-use crate::cold::files::{create_dir_durably, sync};
-use crate::parallel;
-use crate::store::{SYNC_THREADS, Shared};
+use crate::cold::files::{create_dir_durably, sync, sync_each};
+use crate::store::Shared;
 use crate::table::Meta;
 
 /// Files that tools scatter, and that nobody minds losing.
@@ -217,10 +216,8 @@ impl<'a> Staging<'a> {
     /// Lists the files in `manifest`, writes it and makes the whole directory durable.
     pub fn seal(&self, mut manifest: Manifest) -> Result<Manifest> {
         let files: Vec<_> = files_in(&self.dir).collect::<Result<_>>()?;
-        let digests = parallel::map(SYNC_THREADS, &files, |file| {
-            let path = self.dir.join(file);
-            sync(&path).and_then(|()| Digest::of(&path))
-        })?;
+        let digests =
+            sync_each(&Vec::from_iter(files.iter().map(|file| self.dir.join(file))), Digest::of)?;
         let mut folders: Vec<_> = files
             .iter()
             .flat_map(|file| file.ancestors().skip(1))

@@ -8,14 +8,11 @@ use serde::{Deserialize, Serialize};
 
 use super::Shared;
 use super::directory::Lock;
-use crate::cold::files::{StoredFile, sync};
+use crate::cold::files::{StoredFile, sync_each};
 use crate::cold::ledger::{Commit, Ledger};
 use crate::pass::Intent;
 use crate::sync::{MappedMutexGuard, MutexGuard};
 use crate::table::ImageRecord;
-
-/// Syncs wait on the disk, not the processor, and the file system groups those that overlap.
-pub(crate) const SYNC_THREADS: usize = 16;
 
 /// All that a commit records.
 #[derive(Default, Serialize, Deserialize)]
@@ -73,7 +70,7 @@ impl Shared {
         }
         self.all_or_poison(|| {
             let new: Vec<_> = files.values().filter(|file| !file.is_listed()).collect();
-            crate::parallel::map(SYNC_THREADS, &new, |new| sync(&new.path))?;
+            sync_each(&Vec::from_iter(new.iter().map(|file| file.path.clone())), |_| Ok(()))?;
             self.files.sync_names(&new)?;
             // From here the commit may be the one that the next open finds, even if it fails.
             new.iter().for_each(|file| file.set_listed(true));

@@ -16,7 +16,7 @@ pub(crate) mod tags;
 use std::path::Path;
 use std::sync::Arc;
 
-pub(crate) use commit::{Catalog, SYNC_THREADS};
+pub(crate) use commit::Catalog;
 pub use counters::Tally;
 use emberkv_api::{Accessor, Configured, Error, Options, Result, RowAccessor};
 pub use open::StoreOptions;
