@@ -4,6 +4,7 @@ mod hot;
 mod keyed;
 mod online;
 mod record;
+mod scale;
 mod sides;
 mod stores;
 mod text;
@@ -24,6 +25,8 @@ enum Benchmark {
     Hot,
     /// Other widths, shifting and absent keys, opening and small commits, beside the same peer.
     Untuned,
+    /// Larger tables, patterned keys and many threads, each within its budget.
+    Scale { case: Option<usize> },
     /// Training while passes run, beside the same peer during its compaction.
     Online(online::Options),
     /// Saving and loading Paddle's text, beside `printf` and `strtof`; also tags and changes.
@@ -38,6 +41,7 @@ fn main() {
     match Benchmark::parse() {
         Benchmark::Tiered(options) => tiered::run(&options, &scratch),
         Benchmark::Online(options) => online::run(&options, &scratch),
+        Benchmark::Scale { case } => scale::run(case, &scratch),
         Benchmark::Hot => hot::run(&scratch),
         Benchmark::Untuned => untuned::run(&scratch),
         Benchmark::Keyed => keyed::run(&scratch),

@@ -1,14 +1,13 @@
 //! Checks that ten times the rows cost little more per key and stay within the memory budget,
 //! and that patterned keys are as fast as random ones. Each case is a process of its own.
 
-#[path = "common/workload.rs"]
-mod workload;
-
-use std::process::{Command, ExitCode};
+use std::path::Path;
+use std::process::Command;
 use std::time::Instant;
 
 use emberkv::{Export, Import, Store};
-use workload::{BATCH, Skew, full_rows, pushes, scattered, status};
+
+use crate::workload::{BATCH, Skew, full_rows, pushes, scattered, status};
 
 const MIB: u64 = 1 << 20;
 type Keys = (&'static str, fn(u64) -> u64);
@@ -25,8 +24,8 @@ const CASES: [Case; 7] = [
     (16_000_000, 128, 32, RANDOM),
 ];
 
-fn run((rows, budget, threads, (name, key)): Case) -> bool {
-    let dir = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+fn train((rows, budget, threads, (name, key)): Case, scratch: &Path) -> bool {
+    let dir = tempfile::tempdir_in(scratch).unwrap();
     let (values, mut pulled) = (pushes(8, true, 0), vec![1.0; BATCH * 11]);
     let before = status("VmRSS:");
     let store =
@@ -61,9 +60,9 @@ fn run((rows, budget, threads, (name, key)): Case) -> bool {
 }
 
 /// A checkpoint of twenty times the smallest budget goes out to 1,000 gzip parts and back.
-fn transfer() -> bool {
+fn transfer(scratch: &Path) -> bool {
     const ROWS: u64 = 20 * 8 * MIB / 64;
-    let dir = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let dir = tempfile::tempdir_in(scratch).unwrap();
     let (values, before) = (pushes(8, true, 0), status("VmRSS:"));
     let store = Store::options().memory(8 << 20).open(dir.path().join("store")).unwrap();
     let accessor = || full_rows(8).unwrap().with("embedx_sgd.initial_range", 0.1).unwrap();
@@ -84,28 +83,22 @@ fn transfer() -> bool {
     grown <= allowed
 }
 
-fn main() -> ExitCode {
-    // A program that has freed a large block makes glibc keep more.
-    drop(std::hint::black_box(vec![0u8; 30 << 20]));
-    let kept = match std::env::args().find_map(|argument| argument.parse::<usize>().ok()) {
-        Some(case) => CASES.get(case).copied().map_or_else(transfer, run),
-        None => {
-            println!(
-                "| Rows | Budget, MiB | Threads | Keys | Load, ns | Zipf, ns | Uniform, ns | Peak growth, MiB | Allowed |"
-            );
-            println!("|--:|--:|--:|---|--:|--:|--:|--:|--:|");
-            let me = std::env::current_exe().unwrap();
-            // glibc allows this many heaps on a machine of 32 cores.
-            let run = |case: usize| {
-                Command::new(&me)
-                    .arg(case.to_string())
-                    .env("MALLOC_ARENA_MAX", "256")
-                    .status()
-                    .unwrap()
-                    .success()
-            };
-            (0..=CASES.len()).filter(|&case| !run(case)).count() == 0
-        }
-    };
-    if kept { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+pub fn run(case: Option<usize>, scratch: &Path) {
+    if let Some(case) = case {
+        // A program that has freed a large block makes glibc keep more.
+        drop(std::hint::black_box(vec![0u8; 30 << 20]));
+        let is_kept =
+            CASES.get(case).map_or_else(|| transfer(scratch), |&case| train(case, scratch));
+        return assert!(is_kept, "case {case} broke the budget");
+    }
+    println!(
+        "| Rows | Budget, MiB | Threads | Keys | Load, ns | Zipf, ns | Uniform, ns | Peak growth | Allowed |"
+    );
+    println!("|--:|--:|--:|---|--:|--:|--:|--:|--:|");
+    for case in 0..=CASES.len() {
+        let mut child = Command::new(std::env::current_exe().unwrap());
+        // glibc allows this many heaps on a machine of 32 cores.
+        child.args(["scale", &case.to_string()]).env("MALLOC_ARENA_MAX", "256");
+        assert!(child.status().unwrap().success());
+    }
 }
