@@ -8,6 +8,7 @@ import sys
 
 import numpy as np
 import pytest
+from safetensors.numpy import save_file
 from support import ROOT, examples_in, python
 
 import emberkv
@@ -38,6 +39,7 @@ def prepare(folder):
         (folder / f"{name}.tsv.gz").write_bytes(gzip.compress(log.encode()))
     np.savetxt(folder / "weights.csv", np.random.default_rng(0).random((100, 4)), delimiter=",")
     emberkv.frame.write(emberkv.frame.read(folder / "old.csv"), folder / "new.parquet")
+    save_file({"weight": np.ones((5, 8), np.float32)}, folder / "vectors.safetensors")
     shutil.copy(ROOT / "tests/fixtures/systemds/lineage-ridge/beta.csv.lineage", folder)
     with emberkv.open(folder / "model.ember") as store:
         table = store.ctr("clicks", ageing="eager", shard_num=3)
