@@ -30,10 +30,12 @@ pub struct Options {
 /// A target of 0.7 times the peer's disk, as a ratio the other way round.
 const DISK: Option<f64> = Some(1.0 / 0.7);
 
+/// A name, a unit and a target.
+type Work = (&'static str, &'static str, Option<f64>);
+
 /// What one side measured, in order, and the answers that it gave at the end.
 struct Outcome {
-    /// The work, its unit and target, and the figure.
-    figures: Vec<((&'static str, &'static str, Option<f64>), f64)>,
+    figures: Vec<(Work, f64)>,
     answers: Vec<f32>,
 }
 
