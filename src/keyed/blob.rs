@@ -5,8 +5,9 @@ use std::io::Read;
 use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
-use emberkv_api::{AtPath, Error, Result};
+use emberkv_api::{AtPath, Bytes, Error, Result};
 
+use super::item::{room_after, without_padding};
 use crate::cold::envelope::{self, Magic};
 use crate::cold::files::{BLOB, Files, StoredFile, open_listed, start_sync};
 
@@ -64,13 +65,12 @@ impl Blob {
         }
     }
 
-    /// `prefix`, and then the value.
-    pub fn read(&self, prefix: &[u8]) -> Result<Vec<u8>> {
-        let (mut file, mut bytes) =
-            (self.open()?, Vec::with_capacity(prefix.len() + self.record.len as usize));
-        bytes.extend_from_slice(prefix);
+    /// `key`, and then the value.
+    pub fn read(&self, key: &[u8]) -> Result<Bytes> {
+        let (mut file, mut bytes) = (self.open()?, room_after(key, self.record.len as usize));
+        let start = bytes.len();
         file.read_to_end(&mut bytes).at(&self.file.path)?;
-        self.check(crc32fast::hash(&bytes[prefix.len()..])).map(|()| bytes)
+        self.check(crc32fast::hash(&bytes[start..])).map(|()| without_padding(bytes, key))
     }
 
     /// Reads it through without holding it.

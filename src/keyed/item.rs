@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use emberkv_api::{Error, Result};
 
 use super::blob::Blob;
@@ -11,6 +11,8 @@ use crate::cold::files::Files;
 
 const LONGEST_KEY: usize = 1 << 10;
 pub(crate) const LARGEST_VALUE: u64 = 16 << 30;
+/// That of the system's allocations, and of Arrow's widest type.
+const ALIGNMENT: usize = 16;
 
 /// Milliseconds since 1970.
 #[derive(Clone, Copy)]
@@ -51,8 +53,27 @@ pub(super) fn joined(key: &[u8], value: &[u8]) -> Bytes {
         97..=128 => within::<128>(key, value),
         129..=160 => within::<160>(key, value),
         161..=192 => within::<192>(key, value),
-        _ => [key, value].concat().into(),
+        _ => {
+            let mut bytes = room_after(key, value.len());
+            bytes.extend_from_slice(value);
+            without_padding(bytes, key)
+        }
     }
+}
+
+/// Padding and `key`, with room for a value that matrices and frames can then use where it lies.
+pub(super) fn room_after(key: &[u8], len: usize) -> Vec<u8> {
+    let start = key.len().next_multiple_of(ALIGNMENT);
+    let mut bytes = Vec::with_capacity(start + len);
+    bytes.resize(start - key.len(), 0);
+    bytes.extend_from_slice(key);
+    bytes
+}
+
+pub(super) fn without_padding(bytes: Vec<u8>, key: &[u8]) -> Bytes {
+    let mut bytes = Bytes::from(bytes);
+    bytes.advance(key.len().next_multiple_of(ALIGNMENT) - key.len());
+    bytes
 }
 
 impl Item {
@@ -101,7 +122,7 @@ impl Item {
     /// The value, read from its blob if it has one.
     pub fn value(&self) -> Result<Bytes> {
         match &self.blob {
-            Some(blob) => blob.read(&[]).map(Bytes::from),
+            Some(blob) => blob.read(&[]),
             None => Ok(self.bytes.slice(usize::from(self.key_len)..)),
         }
     }

@@ -152,7 +152,7 @@ impl Values {
         if let Some(blob) = item.blob.take_if(|blob| {
             blob.record.len <= self.files.budget.largest_hot_value().min(largest_blob) as u64
         }) {
-            item.bytes = blob.read(key)?.into();
+            item.bytes = blob.read(key)?;
         }
         if item.blob.is_none() {
             let (cost, state) = (cost(item.inline_value()), &mut *self.state.write());
