@@ -118,6 +118,8 @@ fn a_bad_file_is_named_with_its_place() {
         ("a.ijv", "1 1 1\n1 1 2\n", "row 1, column 1 (from 1) is given twice"),
         ("a.mtx", &format!("{banner}2 2 2\n1 1 1\n"), "1 entries, and its size line says 2"),
         ("a.mtx", &format!("{banner}2 2 1\n1 3 1\n"), "line 3: column 3"),
+        ("a.mtx", &format!("{banner}2 2 1\r{}1 x 1", "1 1 1\r\n".repeat(200_000)), "line 200003"),
+        ("a.mtx", &(banner.replace("general", "symmetric") + "2 3 0\n"), "cannot be symmetric"),
         ("a.bin", "1 1 1", "offset 0"),
         ("a.dat", "", "does not tell the format"),
     ] {

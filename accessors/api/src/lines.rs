@@ -10,7 +10,9 @@ use flate2::bufread::MultiGzDecoder;
 use crate::{AtPath, Error, Result};
 
 const LONGEST_LINE: usize = 16 << 20;
+const TOO_LONG: &str = "it is longer than 16 MiB";
 const BLOCK: usize = 64 << 10;
+const PIECE: usize = 256 << 10;
 
 /// Reads a file line by line, and knows where it is for errors. A line is at most 16 MiB.
 pub struct Lines {
@@ -84,11 +86,7 @@ impl Lines {
                 memchr::memchr2(b'\n', b'\r', &rest[searched..]).map(|found| searched + found);
             let len = end.unwrap_or(rest.len());
             if len > LONGEST_LINE {
-                return Err(Error::bad_line(
-                    &self.name,
-                    self.number + 1,
-                    "it is longer than 16 MiB",
-                ));
+                return Err(Error::bad_line(&self.name, self.number + 1, TOO_LONG));
             }
             if end.is_none() && self.refill()? {
                 searched = len;
@@ -112,6 +110,41 @@ impl Lines {
         }
     }
 
+    /// The remaining lines in pieces that keep their numbers, for several threads to go through.
+    pub fn pieces(mut self) -> impl Iterator<Item = Result<Self>> + Send {
+        std::iter::from_fn(move || self.next_piece().transpose())
+    }
+
+    fn next_piece(&mut self) -> Result<Option<Self>> {
+        let mut searched = PIECE;
+        let len = loop {
+            let rest = &self.buffer[self.at..];
+            let (len, unsearched) = (rest.len(), rest.get(searched..).unwrap_or_default());
+            if let Some(end) = memchr::memrchr2(b'\n', b'\r', unsearched) {
+                break searched + end + 1;
+            } else if len > PIECE + LONGEST_LINE {
+                return Err(Error::bad_line(&self.name, self.number_after(rest) + 1, TOO_LONG));
+            } else if !self.refill()? {
+                break len;
+            }
+            searched = searched.max(len);
+        };
+        let buffer = self.buffer[self.at..][..len].to_vec();
+        let (name, number, after_return) = (self.name.clone(), self.number, self.after_return);
+        (self.number, self.after_return) = (self.number_after(&buffer), buffer.ends_with(b"\r"));
+        self.at += len;
+        let source = Box::new(io::empty());
+        Ok((len > 0).then_some(Self { name, source, buffer, at: 0, number, after_return }))
+    }
+
+    /// The number of the last line that ends in `text`, which comes next.
+    fn number_after(&self, text: &[u8]) -> u64 {
+        let returns =
+            memchr::memchr_iter(b'\r', text).filter(|at| text.get(at + 1) != Some(&b'\n'));
+        let ends = memchr::memchr_iter(b'\n', text).count() + returns.count();
+        self.number + ends as u64 - u64::from(self.after_return && text.starts_with(b"\n"))
+    }
+
     /// False at the end of the file.
     fn refill(&mut self) -> Result<bool> {
         self.buffer.drain(..std::mem::take(&mut self.at));
@@ -123,9 +156,38 @@ impl Lines {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => Ok(true),
             Err(error) if error.raw_os_error().is_none() => {
                 let cause = format!("the compressed data is cut or damaged ({error})");
-                Err(Error::bad_line(&self.name, self.number + 1, cause))
+                Err(Error::bad_line(&self.name, self.number_after(&self.buffer) + 1, cause))
             }
             read => Ok(read.at(&self.name)? > 0),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn numbered(mut lines: Lines) -> impl Iterator<Item = (u64, Vec<u8>)> {
+        std::iter::from_fn(move || {
+            lines.next_line().unwrap().map(|line| (line.number, line.text.to_vec()))
+        })
+    }
+
+    #[test]
+    fn pieces_have_the_lines_and_numbers_of_the_whole() {
+        for pattern in ["a\r\n", "bb\r", "c\n\r\n\rd\r\n", &format!("{}\n", "e".repeat(300_000))] {
+            let text = pattern.repeat(1_000_000 / pattern.len()) + "last";
+            let open = || Lines {
+                name: PathBuf::new(),
+                source: Box::new(io::Cursor::new(text.clone())),
+                buffer: Vec::new(),
+                at: 0,
+                number: 0,
+                after_return: false,
+            };
+            let pieces = Vec::from_iter(open().pieces().map(Result::unwrap));
+            assert!(pieces.len() > 2);
+            assert!(pieces.into_iter().flat_map(numbered).eq(numbered(open())));
         }
     }
 }

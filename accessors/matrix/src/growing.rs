@@ -28,6 +28,11 @@ impl<T: Pod> Growing<T> {
         cast_slice_mut(&mut self.buffer[HEADER..])
     }
 
+    pub fn items(&mut self) -> &mut [T] {
+        let len = self.len;
+        &mut self.room()[..len]
+    }
+
     /// The unused room, which is for at least `more` items.
     #[inline]
     fn spare(&mut self, more: usize) -> Result<&mut [T]> {
@@ -83,8 +88,7 @@ impl Growing<f64> {
 impl Growing<Cell> {
     /// The cells may be in any order, but no place may be given twice.
     pub fn into_sparse(mut self, rows: usize, cols: usize) -> Result<Matrix> {
-        let len = self.len;
-        let cells = &mut self.room()[..len];
+        let cells = self.items();
         let (mut is_clean, mut next) = (true, 0);
         for cell in &*cells {
             let is_inside = ((cell.row as usize) < rows) & ((cell.col as usize) < cols);
@@ -95,7 +99,7 @@ impl Growing<Cell> {
             cells.sort_by_key(Cell::place);
             check_cells(rows, cols, cells)?;
             let mut kept = 0;
-            for at in 0..len {
+            for at in 0..cells.len() {
                 cells[kept] = cells[at];
                 kept += usize::from(cells[at].value != 0.0);
             }

@@ -6,10 +6,15 @@ use emberkv_api::{AtPath, Line, Lines, Result};
 
 use super::{Source, numbers, quote};
 
+/// The lines of each part.
+pub(crate) fn parts(source: &Source) -> impl Iterator<Item = Result<Lines>> {
+    source.parts.iter().map(|part| Lines::new(File::open(part).at(part)?, part))
+}
+
 /// Gives `each` every line of every part that is not blank.
 pub fn for_each_line(source: &Source, mut each: impl FnMut(&Line<'_>) -> Result<()>) -> Result<()> {
-    for part in &source.parts {
-        let mut lines = Lines::new(File::open(part).at(part)?, part)?;
+    for lines in parts(source) {
+        let mut lines = lines?;
         while let Some(line) = lines.next_line()? {
             each(&line)?;
         }

@@ -1,9 +1,9 @@
 //! Matrices as a cell to a line: SystemDS's text cells, and Matrix Market.
 
-use emberkv_api::{Line, Result};
+use emberkv_api::{Line, Lines, Result, parallel};
 
 use super::CELLS_PER_PIECE;
-use crate::files::{Source, Target, cells, numbers, quote};
+use crate::files::{Source, Target, cells, numbers, quote, threads};
 use crate::growing::Growing;
 use crate::{Cell, Cells, Matrix};
 
@@ -12,18 +12,48 @@ fn number(line: &Line<'_>, text: &[u8]) -> Result<f64> {
         .ok_or_else(|| line.error(format_args!("the value is {}, not a number", quote(text))))
 }
 
-pub(super) fn read_cells(source: &Source) -> Result<Matrix> {
-    let (stated, mut found, mut reach) = (source.stated_shape(), Growing::new()?, (0, 0));
-    cells::for_each_line(source, |line| {
-        let (row, col, value) = cells::split(line)?;
-        let value = number(line, value)?;
-        if (row, col, value) != (0, 0, 0.0) {
-            let (row, col) = cells::place(line, (row, col), stated)?;
-            reach = (reach.0.max(row + 1), reach.1.max(col + 1));
-            found.append(&[Cell::new(row, col, value)]).map_err(|cause| line.error(cause))?;
+/// The cells that `cell_on` finds on the lines of `parts`, in their order.
+fn gather(
+    source: &Source,
+    parts: impl Iterator<Item = Result<Lines>>,
+    cell_on: impl Fn(&Line<'_>) -> Result<Option<Cell>> + Sync,
+) -> Result<Growing<Cell>> {
+    let parse = |piece: Result<Lines>| {
+        let (mut lines, mut cells) = (piece?, Vec::new());
+        while let Some(line) = lines.next_line()? {
+            cells.extend(cell_on(&line)?);
         }
-        Ok(())
+        Ok(cells)
+    };
+    let mut found = Growing::new()?;
+    for part in parts {
+        parallel::stream(threads(source.how.threads), part?.pieces(), parse, |cells| {
+            found.append(&cells).map_err(|cause| source.error(cause))
+        })?;
+    }
+    Ok(found)
+}
+
+/// The cell at a place that is counted from 1. SystemDS writes an empty matrix as three zeros.
+fn cell_at(
+    line: &Line<'_>,
+    (row, col, value): (i64, i64, f64),
+    shape: (Option<usize>, Option<usize>),
+) -> Result<Option<Cell>> {
+    let cell =
+        || cells::place(line, (row, col), shape).map(|(row, col)| Cell::new(row, col, value));
+    ((row, col, value) != (0, 0, 0.0)).then(cell).transpose()
+}
+
+pub(super) fn read_cells(source: &Source) -> Result<Matrix> {
+    let stated = source.stated_shape();
+    let mut found = gather(source, cells::parts(source), |line| {
+        let (row, col, value) = cells::split(line)?;
+        cell_at(line, (row, col, number(line, value)?), stated)
     })?;
+    let reach = found.items().iter().fold((0, 0), |(rows, cols), cell| {
+        (rows.max(cell.row as usize + 1), cols.max(cell.col as usize + 1))
+    });
     let matrix = found.into_sparse(stated.0.unwrap_or(reach.0), stated.1.unwrap_or(reach.1));
     matrix.and_then(Matrix::held_as_suits).map_err(|cause| source.error(cause))
 }
@@ -60,54 +90,75 @@ impl Banner {
             ))),
         }
     }
+
+    /// The rows, columns and entries that the line after the banner gives.
+    fn size(&self, line: &Line<'_>) -> Result<(usize, usize, usize)> {
+        let (rows, cols, entries) = cells::split(line)?;
+        let (Ok(rows), Ok(cols)) = (u32::try_from(rows), u32::try_from(cols)) else {
+            return Err(line.error(format_args!("a matrix cannot be {rows} × {cols}")));
+        };
+        let (rows, cols) = (rows as usize, cols as usize);
+        let entries = match self.mirror {
+            Some(_) if rows != cols => {
+                return Err(line.error(format_args!("{rows} × {cols} cannot be symmetric")));
+            }
+            _ if !self.is_array => number(line, entries)? as usize,
+            None => rows * cols,
+            Some(mirror) => rows * (rows + 1) / 2 - if mirror < 0.0 { rows } else { 0 },
+        };
+        Ok((rows, cols, entries))
+    }
+
+    /// An array lists its cells column by column, and if it is mirrored only from the diagonal down.
+    fn places(&self, rows: usize, cols: usize) -> impl Iterator<Item = (usize, usize)> {
+        let top = move |col| self.mirror.map_or(0, |mirror| col + usize::from(mirror < 0.0));
+        (0..cols).flat_map(move |col| (top(col)..rows).map(move |row| (row, col)))
+    }
+}
+
+fn is_comment(line: &Line<'_>) -> bool {
+    line.text.trim_ascii_start().starts_with(b"%")
 }
 
 pub(super) fn read_market(source: &Source) -> Result<Matrix> {
-    let (mut banner, mut size, mut found, mut count) = (None, None, Growing::new()?, 0);
-    // An array lists its cells column by column, and only those below the diagonal if it is mirrored.
-    let mut next = (0, 0);
-    cells::for_each_line(source, |line| {
-        let Some(Banner { is_array, is_pattern, mirror }) = banner else {
-            return Banner::parse(line).map(|parsed| banner = Some(parsed));
-        };
-        let top = |col: i64| mirror.map_or(1, |mirror| col + i64::from(mirror < 0.0));
-        if line.text.trim_ascii_start().starts_with(b"%") {
-            return Ok(());
+    let (mut parts, no_size) =
+        (cells::parts(source), || source.error("it has no line with its size"));
+    let mut first = parts.next().ok_or_else(no_size)??;
+    let banner = Banner::parse(&first.next_line()?.ok_or_else(no_size)?)?;
+    let (rows, cols, entries) = loop {
+        let line = first.next_line()?.ok_or_else(no_size)?;
+        if !is_comment(&line) {
+            break banner.size(&line)?;
         }
-        let Some((rows, cols, _)) = size else {
-            let (rows, cols, entries) = cells::split(line)?;
-            let (Ok(rows), Ok(cols)) = (u32::try_from(rows), u32::try_from(cols)) else {
-                return Err(line.error(format_args!("a matrix cannot be {rows} × {cols}")));
-            };
-            let (rows, cols) = (rows as usize, cols as usize);
-            let entries = match mirror {
-                _ if !is_array => number(line, entries)? as usize,
-                None => rows * cols,
-                Some(mirror) => rows * (rows + 1) / 2 - if mirror < 0.0 { rows } else { 0 },
-            };
-            (size, next) = (Some((rows, cols, entries)), (top(1), 1));
-            return Ok(());
-        };
-        let (row, col, value) =
-            if is_array { (next.0, next.1, line.text.trim_ascii()) } else { cells::split(line)? };
-        next =
-            if next.0 < rows as i64 { (next.0 + 1, next.1) } else { (top(next.1 + 1), next.1 + 1) };
-        let value = if is_pattern { 1.0 } else { number(line, value)? };
-        if (row, col, value) != (0, 0, 0.0) {
-            let (row, col) = cells::place(line, (row, col), (Some(rows), Some(cols)))?;
-            let both =
-                [Cell::new(row, col, value), Cell::new(col, row, mirror.unwrap_or(0.0) * value)];
-            let given = if mirror.is_some() && row != col { &both[..] } else { &both[..1] };
-            found.append(given).map_err(|cause| line.error(cause))?;
-            count += 1;
+    };
+    let mut found = gather(source, [Ok(first)].into_iter().chain(parts), |line| {
+        let value = |text| if banner.is_pattern { Ok(1.0) } else { number(line, text) };
+        if is_comment(line) {
+            Ok(None)
+        } else if banner.is_array {
+            Ok(Some(Cell::new(0, 0, value(line.text.trim_ascii())?)))
+        } else {
+            let (row, col, text) = cells::split(line)?;
+            cell_at(line, (row, col, value(text)?), (Some(rows), Some(cols)))
         }
-        Ok(())
     })?;
-    let (rows, cols, entries) = size.ok_or_else(|| source.error("it has no line with its size"))?;
+    let count = found.len();
     if count != entries {
         return Err(
             source.error(format_args!("it has {count} entries, and its size line says {entries}"))
         );
+    }
+    if banner.is_array {
+        for (cell, (row, col)) in found.items().iter_mut().zip(banner.places(rows, cols)) {
+            *cell = Cell::new(row, col, cell.value);
+        }
+    }
+    if let Some(mirror) = banner.mirror {
+        for at in 0..count {
+            let Cell { row, col, value } = found.items()[at];
+            let other = (row != col).then_some(Cell { row: col, col: row, value: mirror * value });
+            found.append(other.as_slice()).map_err(|cause| source.error(cause))?;
+        }
     }
     found
         .into_sparse(rows, cols)
