@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, BufWriter};
-use std::os::unix::fs::FileExt;
+use std::ops::Range;
 use std::path::Path;
 
 use arrow_array::{RecordBatch, RecordBatchOptions, RecordBatchReader};
@@ -12,7 +12,7 @@ use arrow_schema::{DataType, Field, Schema};
 use emberkv_api::{AtPath, Error, Result, parallel};
 use emberkv_matrix::files::{Format, Source, Target};
 
-use super::parquet;
+use super::{ipc, parquet};
 use crate::arrow::guarded;
 use crate::input::PIECE_CELLS;
 use crate::{Frame, Reader};
@@ -22,12 +22,11 @@ fn blocks(
     path: &Path,
     format: Format,
 ) -> Result<impl Iterator<Item = Result<Frame>> + Send + use<>> {
-    let (file, mut magic, name) = (File::open(path).at(path)?, [0; 6], path.display().to_string());
+    let (file, name) = (File::open(path).at(path)?, path.display().to_string());
     let blame = move |cause| Error::bad_input(format!("{name}: {cause}"));
-    let _ = file.read_at(&mut magic, 0).at(path)?;
     let batches: Result<Box<dyn RecordBatchReader + Send>> = match format {
         Format::Parquet => guarded(|| parquet::in_pieces(file).map(|reader| Box::new(reader) as _)),
-        _ if &magic == b"ARROW1" => {
+        _ if ipc::has_footer(&file) => {
             guarded(|| FileReader::try_new_buffered(file, None).map(|reader| Box::new(reader) as _))
         }
         _ => guarded(|| {
@@ -58,6 +57,19 @@ fn alike(block: Frame, head: &Frame, source: &Source) -> Result<Frame> {
     if is_alike { Ok(block) } else { Err(source.error("its parts differ in their columns")) }
 }
 
+/// Puts side by side what threads `read` of so many columns, a `share` at a time.
+pub(super) fn by_columns(
+    cols: usize,
+    share: usize,
+    threads: usize,
+    read: impl Fn(Range<usize>) -> Result<Frame> + Sync,
+) -> Result<Frame> {
+    let shares = (0..cols).step_by(share).map(|left| left..cols.min(left + share));
+    let parts = parallel::map(threads, shares, read)?;
+    let fields = Vec::from_iter(parts.iter().flat_map(|part| part.fields.iter().cloned()));
+    Frame::new(fields, parts.into_iter().flat_map(|part| part.columns).collect())
+}
+
 /// All of a file, without cutting its batches into pieces.
 pub(crate) fn read_whole(source: &Source, threads: usize) -> Result<Frame> {
     let mut all: Vec<Frame> = Vec::new();
@@ -65,6 +77,9 @@ pub(crate) fn read_whole(source: &Source, threads: usize) -> Result<Frame> {
         let blame = |cause| Error::bad_input(format!("{}: {cause}", part.display()));
         let blocks = match source.format {
             Format::Parquet => vec![parquet::read_whole(part, threads).map_err(blame)?],
+            _ if ipc::has_footer(&File::open(part).at(part)?) => {
+                vec![ipc::read_whole(part, threads).map_err(blame)?]
+            }
             _ => blocks(part, source.format)?.collect::<Result<_>>()?,
         };
         for block in blocks {

@@ -4,6 +4,7 @@ mod binary;
 mod cells;
 pub(crate) mod columnar;
 pub(crate) mod csv;
+mod ipc;
 mod parquet;
 
 use std::path::Path;

@@ -18,6 +18,7 @@ use parquet::errors::ParquetError;
 use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
 
+use super::columnar::by_columns;
 use crate::Frame;
 use crate::arrow::guarded;
 use crate::input::PIECE_CELLS;
@@ -53,17 +54,15 @@ pub(super) fn read_whole(path: &Path, threads: usize) -> Result<Frame> {
     let (cols, rows) =
         (footer.schema().fields().len(), footer.metadata().file_metadata().num_rows());
     let share = (PIECE_CELLS / rows.max(1) as usize).max(cols / (8 * threads.max(1))).max(1);
-    let parts = parallel::map(threads, (0..cols).step_by(share), |left| {
-        let mask = ProjectionMask::roots(footer.parquet_schema(), left..cols.min(left + share));
+    by_columns(cols, share, threads, |picked| {
+        let mask = ProjectionMask::roots(footer.parquet_schema(), picked);
         // Readers of one open file would share its position.
         let file = File::open(path).at(path)?;
         let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(file, footer.clone());
         Frame::from_batches(guarded(|| {
             reader.with_projection(mask).with_batch_size(LARGEST_BATCH).build()
         })?)
-    })?;
-    let fields = Vec::from_iter(parts.iter().flat_map(|part| part.fields.iter().cloned()));
-    Frame::new(fields, parts.into_iter().flat_map(|part| part.columns).collect())
+    })
 }
 
 pub(super) struct Writer {
