@@ -89,6 +89,7 @@ pub(crate) fn run<A: RowAccessor>(
     in_background(|| {
         let writer =
             export.output.writer(&*accessor, &kind, staging.places(), &image.meta, store)?;
+        target.check_ending(writer.format())?;
         let tick = ticker(store, &image, export.watch, None);
         let effects = Effects::none(Arc::clone(&accessor), image.meta.clock);
         let mut sweep = Sweep::new(&effects, table, &image.meta, &tick)?;

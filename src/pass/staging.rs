@@ -21,6 +21,10 @@ use crate::table::Meta;
 /// Files that tools scatter, and that nobody minds losing.
 const LITTER: [&str; 3] = [".DS_Store", "_SUCCESS", "Thumbs.db"];
 
+/// Endings that tell of one file in some format.
+const ENDINGS: [&str; 10] =
+    ["arrow", "csv", "json", "jsonl", "npy", "npz", "parquet", "pt", "safetensors", "tsv"];
+
 type Origin<'a> = dyn Fn(&Path) -> Option<String> + Sync + 'a;
 
 /// The place of the save with this number.
@@ -75,6 +79,18 @@ impl<'a> Target<'a> {
         };
         target.check()?;
         Ok(target)
+    }
+
+    /// Fails if an export in `format` would be a new directory with the name of another format's file.
+    pub fn check_ending(&self, format: &str) -> Result<()> {
+        let ending = self.path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
+        if ending == format || !ENDINGS.contains(&&*ending) || self.path.is_dir() {
+            return Ok(());
+        }
+        Err(Error::bad_input(format!(
+            "cannot export to {}: the format would be {format}, not {ending}; change the format or the name",
+            self.named.display()
+        )))
     }
 
     /// Fails unless all that is at the target may be lost.

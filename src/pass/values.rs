@@ -157,6 +157,7 @@ pub(crate) fn export_values<A: Accessor>(
     let origin =
         |file: &Path| if is_empty(file) { Some(Id(meta.id).into()) } else { jsonl::origin(file) };
     let target = Target::new(&export.path, Role::Whole, &meta, store, Some(&origin))?;
+    target.check_ending(jsonl::FORMAT)?;
     let staging = Staging::begin(&target)?;
     let (mut saved, mut exported) = (Saved::create(&staging, &export.output, Id(meta.id))?, 0u64);
     while let Some(item) = scan.next_item().transpose()? {

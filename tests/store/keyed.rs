@@ -180,6 +180,7 @@ fn the_command_line_puts_gets_scans_and_deletes() {
         "a/1\tone\\ttwo\\n\na/2\t\\x1b[2J\\xff\n\\xff\\x00\tone\\ttwo\\n\n"
     );
     assert_eq!(sandbox.run("scan store t --prefix a/ --json").lines().count(), 2);
+    sandbox.fails("export store t all.parquet", 2, "would be jsonl, not parquet");
     sandbox.run("export store t all.jsonl");
     sandbox.run("import copy t all.jsonl");
     assert_eq!(sandbox.scan("copy"), sandbox.scan("store"));

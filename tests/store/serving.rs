@@ -34,6 +34,25 @@ fn keys_counts_and_weights_come_back_with_fresh_state() {
 }
 
 #[test]
+fn every_tensor_is_aligned() {
+    for dim in [1, 3, 4, 8] {
+        let sandbox = Sandbox::new();
+        push(&sandbox.table(json!({"embedx_dim": dim})), 0..7, 20.0, 10.0);
+        for precision in ["f32", "fp16", "int8"] {
+            sandbox.run(&format!("export store t rows.safetensors --precision {precision}"));
+            let file = std::fs::read(sandbox.path("rows.safetensors")).unwrap();
+            let start = 8 + u64::from_le_bytes(file[..8].try_into().unwrap());
+            let header: serde_json::Value = serde_json::from_slice(&file[8..start as _]).unwrap();
+            for (name, size) in [("key", 8), ("show", 4), ("embed_w", 4), ("embedx_w", 4)] {
+                let size = if name == "embedx_w" && precision != "f32" { 2 } else { size };
+                let place = start + header[name]["data_offsets"][0].as_u64().unwrap();
+                assert_eq!(place % size, 0, "{name} at D = {dim} and {precision}");
+            }
+        }
+    }
+}
+
+#[test]
 fn a_delta_in_a_serving_format_carries_its_deletions() {
     for format in FORMATS {
         let (sandbox, elsewhere) = (Sandbox::new(), Sandbox::new());
@@ -73,6 +92,8 @@ fn a_file_that_does_not_fit_is_refused() {
             );
         }
         sandbox.fails("export store t folder --precision int8", 2, "paddle files are f32");
+        sandbox.fails("export store t rows.CSV", 2, "would be paddle, not csv");
+        assert!(!sandbox.path("rows.CSV").exists());
     }
 }
 

@@ -1,8 +1,10 @@
 //! The columns for serving, as the tensors of a safetensors file.
 //!
-//! The header comes first and holds the row count, so each tensor is gathered in a file of its
-//! own until the end. The safetensors crate checks headers; its own files have to fit in memory.
+//! The header comes first and holds the row count, so room is left for it. One tensor goes straight
+//! after that room, and each other is gathered in a file of its own until the end. The safetensors
+//! crate checks headers; its own files have to fit in memory.
 
+use std::cmp::Reverse;
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
 use std::os::unix::fs::FileExt;
@@ -13,7 +15,7 @@ use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, FixedSizeListArray, RecordBatch, make_array};
 use arrow_buffer::MutableBuffer;
 use arrow_data::ArrayData;
-use arrow_schema::{DataType, Field};
+use arrow_schema::{DataType, Field, FieldRef};
 use emberkv_api::{AtPath, Result, RowReader, RowSink, Rows, SaveTarget};
 use parking_lot::Mutex;
 use safetensors::tensor::{Dtype, Metadata, TensorInfo};
@@ -23,6 +25,8 @@ use super::decoder::Decoder;
 use super::serving::{Encoder, ORIGIN};
 
 const LARGEST_HEADER: u64 = 16 << 20;
+/// No header is longer than that of so many rows.
+const MOST_ROWS: usize = 1 << 44;
 const BATCHES_PER_PART: usize = 16;
 
 /// A boolean takes a byte here, and a bit in Arrow.
@@ -42,8 +46,21 @@ pub(super) struct Writer<'a> {
     encoder: Encoder<'a>,
     path: PathBuf,
     origin: String,
-    /// The rows so far, and a file for each column.
+    tensors: Vec<Tensor>,
+    /// The rows so far, and a file for each tensor. The first is the one at `path`.
     spools: Mutex<(usize, Vec<File>)>,
+}
+
+struct Tensor {
+    name: String,
+    dtype: Dtype,
+    width: Option<usize>,
+}
+
+impl Tensor {
+    fn row_bytes(&self) -> usize {
+        self.width.unwrap_or(1) * self.dtype.bitsize() / 8
+    }
 }
 
 /// A column's items in one flat array, and the length of a row if it is a list.
@@ -59,37 +76,47 @@ fn flatten(column: &ArrayRef) -> (ArrayRef, Option<usize>) {
 
 impl<'a> Writer<'a> {
     pub fn new(encoder: Encoder<'a>, to: &SaveTarget<'_>) -> Result<Self> {
-        let columns = 0..encoder.encode(&Rows::default()).num_columns();
-        let spools =
-            columns.map(|_| tempfile::tempfile_in(to.dir).at(to.dir)).collect::<Result<_>>()?;
+        let tensor = |(field, column): (&FieldRef, _)| {
+            let (items, width) = flatten(column);
+            let known = TYPES.into_iter().find(|(_, kind)| kind == items.data_type());
+            Tensor { name: field.name().clone(), dtype: known.expect("one of ours").0, width }
+        };
+        let empty = encoder.encode(&Rows::default());
+        let mut tensors =
+            Vec::from_iter(empty.schema_ref().fields().iter().zip(empty.columns()).map(tensor));
+        // The columns come widest type first, so each is aligned. Whole words may go before them.
+        let words = |bytes: usize| if bytes.is_multiple_of(8) { bytes } else { 0 };
+        tensors.sort_by_key(|tensor| Reverse(words(tensor.row_bytes())));
+
         let path = to.dir.join(super::file_name("safetensors"));
-        Ok(Self { encoder, path, origin: to.origin.to_owned(), spools: Mutex::new((0, spools)) })
+        let others = tensors[1..].iter().map(|_| tempfile::tempfile_in(to.dir).at(to.dir));
+        let spools = [File::create(&path).at(&path)].into_iter().chain(others);
+        let spools = Mutex::new((0, spools.collect::<Result<_>>()?));
+        let writer = Self { encoder, path, origin: to.origin.to_owned(), tensors, spools };
+        writer.spools.lock().1[0].write_all(&writer.header(MOST_ROWS, 0)).at(&writer.path)?;
+        Ok(writer)
+    }
+
+    /// Its length and then its text, in at least `room` bytes.
+    fn header(&self, rows: usize, room: usize) -> Vec<u8> {
+        let mut end = 0;
+        let tensors = self.tensors.iter().map(|tensor| {
+            let (start, shape) = (end, [rows].into_iter().chain(tensor.width).collect());
+            end += rows * tensor.row_bytes();
+            let info = TensorInfo { dtype: tensor.dtype, shape, data_offsets: (start, end) };
+            (tensor.name.clone(), info)
+        });
+        let notes = Some([(ORIGIN.to_owned(), self.origin.clone())].into());
+        let metadata = Metadata::new(notes, tensors.collect()).expect("the offsets fit the shapes");
+        let mut text = serde_json::to_vec(&metadata).expect("a header is plain data");
+        text.resize(text.len().next_multiple_of(8).max(room.saturating_sub(8)), b' ');
+        [&(text.len() as u64).to_le_bytes(), &text[..]].concat()
     }
 
     fn assemble(&self) -> io::Result<()> {
-        let ((rows, spools), empty) =
-            (std::mem::take(&mut *self.spools.lock()), self.encoder.encode(&Rows::default()));
-        let (mut tensors, mut end) = (Vec::new(), 0);
-        // The columns come widest first, so every tensor is aligned.
-        for ((field, column), spool) in
-            empty.schema_ref().fields().iter().zip(empty.columns()).zip(&spools)
-        {
-            let (items, width) = flatten(column);
-            let (dtype, _) = TYPES
-                .into_iter()
-                .find(|(_, kind)| kind == items.data_type())
-                .expect("one of our columns");
-            let data_offsets = (end, end + spool.metadata()?.len() as usize);
-            end = data_offsets.1;
-            let shape = [rows].into_iter().chain(width).collect();
-            tensors.push((field.name().clone(), TensorInfo { dtype, shape, data_offsets }));
-        }
-        let metadata =
-            Metadata::new(Some([(ORIGIN.to_owned(), self.origin.clone())].into()), tensors);
-        let mut header = serde_json::to_vec(&metadata.map_err(io::Error::other)?)?;
-        header.resize(header.len().next_multiple_of(8), b' ');
-        let mut file = File::create(&self.path)?;
-        file.write_all(&[&(header.len() as u64).to_le_bytes(), &header[..]].concat())?;
+        let (rows, mut spools) = std::mem::take(&mut *self.spools.lock());
+        let mut file = spools.remove(0);
+        file.write_all_at(&self.header(rows, self.header(MOST_ROWS, 0).len()), 0)?;
         spools.into_iter().try_for_each(|mut spool| {
             spool.rewind().and_then(|()| io::copy(&mut spool, &mut file)).map(drop)
         })
@@ -101,10 +128,10 @@ impl Body for Writer<'_> {
         let batch = self.encoder.encode(rows);
         let (count, spools) = &mut *self.spools.lock();
         *count += rows.len();
-        let append = |(column, spool): (_, &mut File)| {
-            spool.write_all(&flatten(column).0.to_data().buffers()[0])
+        let append = |(tensor, spool): (&Tensor, &mut File)| {
+            spool.write_all(&flatten(&batch[&tensor.name[..]]).0.to_data().buffers()[0])
         };
-        batch.columns().iter().zip(spools).try_for_each(append).at(&self.path)
+        self.tensors.iter().zip(spools).try_for_each(append).at(&self.path)
     }
 
     fn finish(&self) -> Result<()> {
