@@ -69,9 +69,13 @@ pub(super) fn times_sparse(left: &Matrix, right: &Matrix, threads: usize) -> Res
         Some(starts) => &rights[starts[at] as usize..starts[at + 1] as usize],
         None => within(rights, at..at + 1),
     };
-    let per_piece = WORK_PER_PIECE.div_ceil(rights.len() / inner.max(1) + 1);
     let pieces = std::iter::from_fn(|| {
-        let last = lefts.get(per_piece).or(lefts.last())?.row;
+        let mut work = 0;
+        let is_enough = |cell: &&Cell| {
+            work += 1 + row_of(cell.col as usize).len();
+            work > WORK_PER_PIECE
+        };
+        let last = lefts.iter().find(is_enough).or(lefts.last())?.row;
         lefts.split_off(..lefts.partition_point(|cell| cell.row <= last))
     });
     let (idle, mut product) = (parking_lot::Mutex::new(Vec::new()), Growing::new()?);
