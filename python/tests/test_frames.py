@@ -66,22 +66,22 @@ def test_files_and_metadata_go_both_ways(tmp_path):
 
 
 @pytest.mark.parametrize("compression", [None, "lz4"])
+@pytest.mark.parametrize("kind", [pa.string(), pa.dictionary(pa.int32(), pa.string())])
 @pytest.mark.parametrize("rows", [0, 3, 400_000])
-def test_an_arrow_file_of_many_batches_reads_whole(tmp_path, rows, compression):
+def test_an_arrow_file_of_many_batches_reads_whole(tmp_path, rows, kind, compression):
     numbers = np.random.default_rng(0).integers(2**60, size=rows)
     texts = pa.array(numbers.astype(str), pa.string())
     kinds = pa.array((numbers % 3).astype(str), pa.string())
-    table = pa.table({"n": numbers, "kind": kinds.dictionary_encode(), "text": texts})
+    table = pa.table({"n": numbers, "kind": kinds.cast(kind), "text": texts})
     options = pa.ipc.IpcWriteOptions(compression=compression)
     with pa.ipc.new_file(tmp_path / "in.arrow", table.schema, options=options) as writer:
         writer.write_table(table, max_chunksize=70_000)
     assert columns(frame.read(tmp_path / "in.arrow")) == table.to_pydict()
     whole = (tmp_path / "in.arrow").read_bytes()
-    for damaged in [whole[:8], whole[:-1], whole[:8] + whole[len(whole) // 2 :]]:
+    for damaged in [whole[:8], whole[:-1], whole[:8] + whole[-20:]]:
         (tmp_path / "in.arrow").write_bytes(damaged)
-        if rows or len(damaged) == 8:
-            with pytest.raises(ValueError, match="in.arrow"):
-                frame.read(tmp_path / "in.arrow")
+        with pytest.raises(ValueError, match="in.arrow"):
+            frame.read(tmp_path / "in.arrow")
 
 
 def test_the_transformer_fits_in_a_pipeline_and_pickles():

@@ -193,3 +193,21 @@ fn no_cut_or_changed_byte_of_a_binary_frame_panics() {
         assert_refused(read_frame(&sandbox.write("f.bin", &whole[..at])), "f.bin");
     }
 }
+
+/// Arrow's reader took a batch that had lost its kind for the end of the file.
+#[test]
+fn no_cleared_byte_of_an_arrow_file_drops_its_batch() {
+    let sandbox = Sandbox::new();
+    let path = sandbox.path("f.arrow");
+    frame_of(&[vec!["a", "b"]]).write(&path, None).unwrap();
+    let whole = fs::read(&path).unwrap();
+    let footer = u32::from_le_bytes(whole[whole.len() - 10..][..4].try_into().unwrap());
+    // A record batch is kind 3.
+    for at in (0..whole.len() - 10 - footer as usize).filter(|&at| whole[at] == 3) {
+        fs::write(&path, [&whole[..at], &[0], &whole[at + 1..]].concat()).unwrap();
+        let how = Default::default();
+        assert!(read_frame(&path).ok().is_none_or(|frame| frame.shape().0 == 2));
+        let streamed = emberkv::frame::Frame::read_blocks(&path, &how, &mut |_, _| Ok(()));
+        assert!(streamed.ok().is_none_or(|(rows, _)| rows == 2));
+    }
+}

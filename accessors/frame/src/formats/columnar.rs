@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::path::Path;
 
 use arrow_array::{RecordBatch, RecordBatchOptions, RecordBatchReader};
-use arrow_ipc::reader::{FileReader, StreamReader};
+use arrow_ipc::reader::StreamReader;
 use arrow_ipc::writer::FileWriter;
 use arrow_schema::{DataType, Field, Schema};
 use emberkv_api::{AtPath, Error, Result, parallel};
@@ -27,7 +27,7 @@ fn blocks(
     let batches: Result<Box<dyn RecordBatchReader + Send>> = match format {
         Format::Parquet => guarded(|| parquet::in_pieces(file).map(|reader| Box::new(reader) as _)),
         _ if ipc::has_footer(&file) => {
-            guarded(|| FileReader::try_new_buffered(file, None).map(|reader| Box::new(reader) as _))
+            guarded(|| ipc::in_pieces(file).map(|reader| Box::new(reader) as _))
         }
         _ => guarded(|| {
             StreamReader::try_new_buffered(file, None).map(|reader| Box::new(reader) as _)

@@ -1,13 +1,13 @@
-//! Reading a whole Arrow IPC file. Most of the time goes on checking strings, which threads share.
+//! Reading Arrow IPC files. Most of the time goes on checking strings, which threads share.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use arrow_array::RecordBatchIterator;
+use arrow_array::{RecordBatchIterator, RecordBatchReader};
 use arrow_buffer::Buffer;
-use arrow_ipc::reader::{FileDecoder, read_footer_length};
+use arrow_ipc::reader::{FileDecoder, FileReader, read_footer_length};
 use arrow_ipc::{Block, convert, root_as_footer};
 use arrow_schema::{ArrowError, SchemaRef};
 use emberkv_api::{AtPath, Bytes, Error, Result, parallel};
@@ -25,6 +25,17 @@ const MOST_COLUMNS_TO_PICK_FROM: usize = 1000;
 pub(super) fn has_footer(file: &File) -> bool {
     let mut magic = [0; 6];
     file.read_exact_at(&mut magic, 0).is_ok() && &magic == b"ARROW1"
+}
+
+/// Arrow takes a damaged batch for the end, though the footer lists it.
+fn listed<T>(batch: Option<Result<T, ArrowError>>) -> Result<T, ArrowError> {
+    batch.unwrap_or_else(|| Err(ArrowError::IpcError("a batch is damaged".to_owned())))
+}
+
+pub(super) fn in_pieces(file: File) -> Result<impl RecordBatchReader, ArrowError> {
+    let mut reader = FileReader::try_new_buffered(file, None)?;
+    let (count, schema) = (reader.num_batches(), reader.schema());
+    Ok(RecordBatchIterator::new((0..count).map(move |_| listed(reader.next())), schema))
 }
 
 fn contents(path: &Path, threads: usize) -> Result<Buffer> {
@@ -50,7 +61,9 @@ pub(super) fn read_whole(path: &Path, threads: usize) -> Result<Frame> {
     };
 
     let cols = schema.fields().len();
-    let is_shared = bytes.len() > STRETCH && cols <= MOST_COLUMNS_TO_PICK_FROM;
+    // A decoder reads every dictionary, whatever columns it is for.
+    let has_dictionaries = footer.dictionaries().is_some_and(|blocks| !blocks.is_empty());
+    let is_shared = bytes.len() > STRETCH && cols <= MOST_COLUMNS_TO_PICK_FROM && !has_dictionaries;
     let share = if is_shared { cols / (8 * threads.max(1)) } else { cols };
     by_columns(cols, share.max(1), threads, |picked| {
         let (mut decoder, mut own) =
@@ -63,9 +76,7 @@ pub(super) fn read_whole(path: &Path, threads: usize) -> Result<Frame> {
         for block in footer.dictionaries().into_iter().flatten() {
             guarded(|| decoder.read_dictionary(block, &data(block)))?;
         }
-        let batch = |block| -> Option<Result<_, ArrowError>> {
-            decoder.read_record_batch(block, &data(block)).transpose()
-        };
-        Frame::from_batches(RecordBatchIterator::new(blocks.iter().filter_map(batch), own))
+        let batch = |block| listed(decoder.read_record_batch(block, &data(block)).transpose());
+        Frame::from_batches(RecordBatchIterator::new(blocks.iter().map(batch), own))
     })
 }
