@@ -59,34 +59,40 @@ impl Body for Writer<'_> {
 }
 
 /// Each row group is a part.
-pub(super) struct Reader<'a>(Decoder<'a>, ArrowReaderMetadata);
+pub(super) struct Reader<'a> {
+    decoder: Decoder<'a>,
+    footer: ArrowReaderMetadata,
+    /// How many rows come before each part.
+    starts: Vec<u64>,
+}
 
 impl<'a> Reader<'a> {
     pub fn new(decoder: Decoder<'a>) -> Result<Self> {
         let file = File::open(&decoder.path).at(&decoder.path)?;
         let footer = ArrowReaderMetadata::load(&file, Default::default());
         let footer = footer.map_err(|cause| decoder.error(cause))?;
-        Ok(Self(decoder, footer))
+        let starts = footer.metadata().row_groups().iter().scan(0u64, |rows, group| {
+            Some(std::mem::replace(rows, rows.saturating_add_signed(group.num_rows())))
+        });
+        Ok(Self { decoder, starts: starts.collect(), footer })
     }
 }
 
 impl RowReader for Reader<'_> {
     fn parts(&self) -> usize {
-        self.1.metadata().num_row_groups()
+        self.starts.len()
     }
 
     fn read(&self, part: usize, sink: &mut RowSink<'_>) -> Result<u64> {
-        let Self(decoder, footer) = self;
+        let Self { decoder, footer, starts } = self;
         let file = File::open(&decoder.path).at(&decoder.path)?;
         let batches = ParquetRecordBatchReaderBuilder::new_with_metadata(file, footer.clone())
             .with_row_groups(vec![part])
             .with_batch_size(decoder.rows_at_once())
             .build()
             .map_err(|cause| decoder.error(cause))?;
-        let earlier = footer.metadata().row_groups()[..part].iter();
-        let first = earlier.fold(0u64, |rows, group| rows.saturating_add_signed(group.num_rows()));
         decoder.decode(
-            first,
+            starts[part],
             batches.map(|batch| batch.map_err(|cause| decoder.error(cause))),
             sink,
         )
