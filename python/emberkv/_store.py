@@ -170,6 +170,7 @@ def open(
     Args:
         memory: The budget, such as `"2GiB"`. By default a quarter of what the process may use.
         threads: The most that work on one batch or pass. By default one for each core.
+            A small budget allows fewer.
         policy: What leaves memory first: `"cost"`, `"lru"` or `"dag-height"`.
         create: Whether a missing store is created.
         tag: Opens the store read-only, as it was at this tag. Any number of processes may.

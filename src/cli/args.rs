@@ -69,7 +69,7 @@ pub(super) struct Common {
     /// The memory budget, such as 512MiB [default: a quarter of what the process may use]
     #[arg(long, global = true, value_name = "SIZE")]
     memory: Option<ByteSize>,
-    /// The most threads on one batch or pass [default: one for each core]
+    /// The most threads on one batch or pass; a small budget allows fewer [default: one for each core]
     #[arg(long, global = true, value_name = "N")]
     threads: Option<usize>,
     /// What leaves memory first: cost, lru or dag-height

@@ -66,8 +66,10 @@ impl<B: Block> AnyTable for BlockTable<B> {
     fn put(&self, key: &Key<'_>, input: &Input) -> Result<u64> {
         let (path, mut bytes) = (input.path().unwrap_or("/dev/stdin".as_ref()), 0);
         let format = input.format.as_deref().or(input.path().is_none().then_some("csv"));
+        let mut how = input.layout.reading(format);
+        how.threads = Some(self.table().shared().budget.pass_threads());
         self.put_blocks(key.bytes()?, |store| {
-            B::read_blocks(path, &input.layout.reading(format), &mut |area, block| {
+            B::read_blocks(path, &how, &mut |area, block| {
                 bytes += block.to_bytes()?.len() as u64;
                 store(area, block)
             })

@@ -22,8 +22,8 @@ use crate::table::Meta;
 const LITTER: [&str; 3] = [".DS_Store", "_SUCCESS", "Thumbs.db"];
 
 /// Endings that tell of one file in some format.
-const ENDINGS: [&str; 10] =
-    ["arrow", "csv", "json", "jsonl", "npy", "npz", "parquet", "pt", "safetensors", "tsv"];
+const ENDINGS: &str =
+    "arrow csv feather gz json jsonl mtx npy npz parquet pkl pt safetensors tsv txt";
 
 type Origin<'a> = dyn Fn(&Path) -> Option<String> + Sync + 'a;
 
@@ -84,7 +84,8 @@ impl<'a> Target<'a> {
     /// Fails if an export in `format` would be a new directory with the name of another format's file.
     pub fn check_ending(&self, format: &str) -> Result<()> {
         let ending = self.path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
-        if ending == format || !ENDINGS.contains(&&*ending) || self.path.is_dir() {
+        if ending == format || ENDINGS.split(' ').all(|known| known != ending) || self.path.is_dir()
+        {
             return Ok(());
         }
         Err(Error::bad_input(format!(

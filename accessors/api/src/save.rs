@@ -118,7 +118,7 @@ impl<'a> SaveTarget<'a> {
 
 /// The files of one save. Several threads call it at once.
 pub trait RowWriter: Sync {
-    /// The name of the format, for the manifest.
+    /// The name of the format, for the manifest. That of a single file is its extension.
     fn format(&self) -> &'static str;
 
     /// Writes rows, as they are before [`after_save`](crate::RowAccessor::after_save).

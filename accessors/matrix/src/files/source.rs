@@ -77,7 +77,7 @@ pub struct Reading {
     pub skip: Option<usize>,
     /// Whether the last row is one of totals, to be left out.
     pub totals: Option<bool>,
-    /// The most threads that parse a matrix. The default is one for each core.
+    /// The most threads that parse a matrix, up to 8. The default is one for each core.
     pub threads: Option<usize>,
 }
 

@@ -52,7 +52,7 @@ impl Writer {
         }
     }
 
-    /// Encodes on no more than so many threads. The default is one for each core.
+    /// Encodes on no more than so many threads, and at most 8. The default is one for each core.
     #[must_use]
     pub fn threads(mut self, threads: usize) -> Self {
         self.target.threads = files::threads(Some(threads));
