@@ -113,10 +113,14 @@ impl Hot {
         let bytes = self.bytes();
         for kind in (0..KINDS).filter(|&kind| needed[kind] > self.capacities()[kind]) {
             // A slab doubles, since what it has not used is not resident. The index is all
-            // resident, and a quarter more keeps it within 20 bytes a row. Steps shrink as the
+            // resident, so the larger it is the less it may have to spare. Steps shrink as the
             // budget runs out, so that the shards end up alike.
             let held = capacities[kind];
-            let most = if kind == 0 && held > 1 << 14 { held / 4 } else { held };
+            let most = match (kind, held >> 14) {
+                (0, 8..) => held / 8,
+                (0, 1..) => held / 4,
+                _ => held,
+            };
             let step = (spare / 24 / self.unit_bytes(kind)).clamp(held / 16, most);
             capacities[kind] = needed[kind].max(held + step);
         }
