@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use emberkv_api::Result;
 
-use super::files::{Files, sync};
+use super::files::Files;
 use super::merge::Merge;
 use super::record::{Shape, TOMBSTONE};
 use super::run::Run;
@@ -57,15 +57,6 @@ pub(crate) enum Merger {
 pub(crate) struct Claim<R: Stacked> {
     pub runs: Vec<Arc<R>>,
     pub has_oldest: bool,
-}
-
-impl<R: Stacked> Claim<R> {
-    /// Syncs the merge of committed runs, so that a commit of little else need not wait for it.
-    pub fn sync_ahead(&self, merged: Option<&R>, merger: Merger) -> Result<()> {
-        let is_committed = self.runs.iter().all(|run| run.file().stored.is_listed());
-        let merged = merged.filter(|_| is_committed && merger == Merger::Background);
-        merged.map_or(Ok(()), |run| sync(&run.file().stored.path))
-    }
 }
 
 impl<R: Stacked> Drop for Claim<R> {

@@ -362,7 +362,6 @@ impl Merged for Values {
         drop(state);
         let merged =
             merge_runs(Merge::of_runs(&claim.runs)?, keep_tombstones, &self.files, carry_on)?;
-        claim.sync_ahead(merged.as_deref(), merger)?;
         self.state.write().runs.replace(&claim.runs, merged);
         Ok(true)
     }

@@ -272,7 +272,6 @@ impl Merged for Shard {
             run.records == claim.runs.iter().map(|input| input.records).sum::<u64>()
         };
         merged.iter().filter(is_all_new).for_each(|run| run.file.start_sync());
-        claim.sync_ahead(merged.as_deref(), merger)?;
         let mut state = self.state.lock();
         state.cold.unfrozen_mut().nth(which).expect("the same stack").replace(&claim.runs, merged);
         // Deleting the inputs takes time, and nobody should wait for it.
