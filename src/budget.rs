@@ -148,7 +148,7 @@ impl Budget {
     /// Lends memory for a large buffer, unless too many threads have one already.
     pub fn borrow(&self, bytes: usize) -> Option<Loan<'_>> {
         let fits = |lent: usize| Some(lent + bytes).filter(|&sum| sum <= self.lendable());
-        self.lent.fetch_update(Relaxed, Relaxed, fits).ok()?;
+        self.lent.try_update(Relaxed, Relaxed, fits).ok()?;
         Some(Loan(&self.lent, bytes))
     }
 
@@ -173,7 +173,7 @@ impl Budget {
     pub fn charge_run_index(self: &Arc<Self>, bytes: usize, percent: usize) -> Option<Charge> {
         let fits =
             |held: usize| Some(held + bytes).filter(|&sum| sum <= self.limit / 100 * percent);
-        self.run_indexes.fetch_update(Relaxed, Relaxed, fits).ok()?;
+        self.run_indexes.try_update(Relaxed, Relaxed, fits).ok()?;
         let mut charge = Charge::new(self);
         charge.run_index = true;
         charge.set(bytes);
@@ -252,7 +252,7 @@ impl Charge {
     fn fade(&self, one_part_in: u64) {
         let _ = self
             .missed
-            .fetch_update(Relaxed, Relaxed, |cost| Some(cost - cost.div_ceil(one_part_in)));
+            .try_update(Relaxed, Relaxed, |cost| Some(cost - cost.div_ceil(one_part_in)));
     }
 }
 

@@ -24,7 +24,7 @@ jobs:
         with:
           args: --release --locked --out dist
           manylinux: "2_28"
-          rust-toolchain: "1.95"
+          rust-toolchain: "1.100"
       - name: Try the wheel
         run: pip install dist/*.whl && emberkv demo
       - uses: actions/upload-artifact@v4

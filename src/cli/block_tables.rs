@@ -49,7 +49,7 @@ impl<B: Block> AnyTable for BlockTable<B> {
             if out.takes_raw_bytes() {
                 out.with(|out| std::io::copy(&mut File::open(&path)?, out).map(drop))?;
             } else {
-                let text = String::from_utf8_lossy(&std::fs::read(&path).at(&path)?).into_owned();
+                let text = String::from_utf8_lossy_owned(std::fs::read(&path).at(&path)?);
                 out.with(|out| writeln!(out, "{}", super::output::printable(&text)))?;
             }
         }

@@ -67,7 +67,7 @@ impl Shape {
     /// Appends the tag and gap of a record.
     #[inline(always)]
     pub fn begin(kind: usize, gap: u64, out: &mut Vec<u8>) {
-        let gap_bytes = (71 - gap.leading_zeros() as usize) / 8;
+        let gap_bytes = gap.bit_width().div_ceil(8) as usize;
         let end = out.len() + 1 + gap_bytes;
         out.extend_from_slice(
             &(u128::from(gap) << 8 | (gap_bytes << 3 | kind) as u128).to_le_bytes(),

@@ -90,8 +90,9 @@ impl Run {
 /// The record count and groups, if they tile the file up to `end`.
 fn parse_directory(directory: &[u8], end: u64) -> Option<(u64, Vec<Group>)> {
     let (records, groups) = directory.split_first_chunk()?;
+    let (groups, _) = groups.as_chunks::<{ size_of::<Group>() }>();
     let groups: Vec<Group> =
-        groups.chunks_exact(size_of::<Group>()).map(bytemuck::pod_read_unaligned).collect();
+        groups.iter().map(|group| bytemuck::pod_read_unaligned(group)).collect();
     let tiled = groups.iter().try_fold((12, 0, 0), |expected, group| {
         let sound =
             (group.offset, group.fence_range().start, group.filter_range().start) == expected;

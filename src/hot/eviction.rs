@@ -185,6 +185,6 @@ mod tests {
             assert_eq!(entry.hash, n.wrapping_mul(0x2545_f491_4f6c_dd1d));
             left[n as usize % 3] += 1;
         }
-        assert!(matches!(left, [1000, 200..400, 1000]), "{left:?}");
+        std::assert_matches!(left, [1000, 200..400, 1000]);
     }
 }

@@ -223,7 +223,7 @@ impl Cache {
         let (bytes, cost, origin) = (entry.value.bytes.clone(), entry.cost, entry.origin.clone());
         let is_due =
             |then| Some(Now::new().0).filter(|now| then != 0 && now.abs_diff(then) > TOUCH_MILLIS);
-        let is_due = entry.touched.fetch_update(Relaxed, Relaxed, is_due).is_ok();
+        let is_due = entry.touched.try_update(Relaxed, Relaxed, is_due).is_ok();
         state.stats.memory_hits += 1;
         state.stats.probe_seconds += start.elapsed().as_secs_f64();
         count_hit(&mut state.stats, key.level, cost);

@@ -1,9 +1,10 @@
 //! Telling whether a file has changed, without reading it.
 
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::Duration;
+
+use walkdir::os::unix::MetadataExt;
 
 use super::Digest;
 

@@ -1,7 +1,6 @@
 //! Passes that are stored with a table, and that the store's owner runs when they are due.
 
 use std::collections::BTreeMap;
-use std::convert::Infallible;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -71,7 +70,7 @@ impl<S> PassPolicy<S> {
         S: SaveKind,
     {
         let Self { every_seconds, keep, set_day, plan } = self;
-        let Ok(plan) = plan.try_map(|kind| Ok::<_, Infallible>(kind.name().to_owned()));
+        let Ok(plan) = plan.try_map(|kind| Ok::<_, !>(kind.name().to_owned()));
         PassPolicy { every_seconds, keep, set_day, plan }
     }
 }

@@ -65,7 +65,7 @@ impl Salvage<'_> {
             writers.map(|writer| writer.finish().map(|(run, _)| Stack::from_iter(run)));
         let saved = Cold {
             rows: rows?,
-            frozen: Some(frozen?).filter(|_| cold.frozen.is_some()),
+            frozen: cold.frozen.is_some().then_some(frozen?),
             ..Cold::default()
         };
         Ok(Cold { len: saved.all_rows().records(), ..saved })

@@ -46,7 +46,7 @@ pub(crate) fn sort_by_hash<T: Copy>(
     if items.len() < 32 {
         return items.sort_unstable_by_key(hash);
     }
-    let bits = (items.len().ilog2() + 1).min(18);
+    let bits = items.len().bit_width().min(18);
     let bin = |item: &T| (hash(item) << SHARD_BITS >> (64 - bits)) as usize;
     let mut starts = vec![0u32; 1 << bits];
     items.iter().for_each(|item| starts[bin(item)] += 1);

@@ -4,10 +4,10 @@
 
 use std::collections::hash_map::{Entry, HashMap};
 use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use emberkv_api::{AtPath, Error, Result};
+use walkdir::os::unix::MetadataExt;
 
 use super::tags::TAGS;
 use super::{StoreOptions, directory};

@@ -104,10 +104,10 @@ fn closing_dropping_and_restoring_end_every_other_call() {
         });
         store.close().unwrap();
         for outcome in threads.map(|thread| thread.join().unwrap()) {
-            assert!(matches!(
+            std::assert_matches!(
                 outcome,
                 Ok(()) | Err(Error::Closed(_) | Error::NotFound(_) | Error::Cancelled)
-            ));
+            );
         }
         assert!(Store::options().check(dir.join("store")).unwrap().damage.is_empty());
     });

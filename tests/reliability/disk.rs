@@ -7,6 +7,8 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use walkdir::os::unix::MetadataExt as _;
+
 use crate::files_in;
 
 /// Each name's inode, and whether that is a directory.

@@ -47,7 +47,7 @@ fn damage_to_any_file_is_an_error_or_harmless() {
         match read_all(&sandbox) {
             Ok(found) => assert!(found == expected && !runs.contains(file), "{file:?} at {at}"),
             Err(error) => {
-                assert!(matches!(error, Error::Corrupt { .. }), "{file:?} at {at}: {error}")
+                std::assert_matches!(error, Error::Corrupt { .. }, "{file:?} at {at}")
             }
         }
     }

@@ -130,7 +130,7 @@ fn damage_to_a_run_or_blob_is_an_error() {
         let read = sandbox
             .open(SMALL)
             .and_then(|store| store.table("t", Raw)?.scan()?.try_for_each(|found| found.map(drop)));
-        assert!(matches!(read, Err(Error::Corrupt { .. })), "{file:?}: {read:?}");
+        std::assert_matches!(read, Err(Error::Corrupt { .. }), "{file:?}");
         fs::write(file, whole).unwrap();
     }
 }

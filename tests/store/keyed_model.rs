@@ -156,7 +156,7 @@ fn write_until_killed(path: std::ffi::OsString) {
         Store::options().memory(SMALL).commit_every(Duration::from_millis(1)).open(path).unwrap();
     let (clicks, notes) =
         (store.row_table("t", Ctr::default()).unwrap(), store.table("notes", Raw).unwrap());
-    for step in clicks.mark().unwrap_or(0) + 1.. {
+    for step in clicks.mark().unwrap_or(0) + 1..u64::MAX {
         notes.put("step", &step.to_le_bytes().repeat(20_000)).unwrap();
         clicks.push_with_mark(&[step], &[1.0; 12], step).unwrap();
     }

@@ -98,7 +98,7 @@ fn a_change_during_a_delta_is_in_the_next_and_a_failed_delta_loses_none() {
     };
     push(&table, 1..4, 9.0, 9.0);
     assert_eq!(delta(2, false).unwrap(), [1, 2, 3]);
-    assert!(matches!(delta(5, true), Err(Error::Cancelled)));
+    std::assert_matches!(delta(5, true), Err(Error::Cancelled));
     assert_eq!(delta(6, false).unwrap(), [2, 5]);
     assert_eq!(delta(7, false).unwrap(), [6]);
 }
@@ -147,7 +147,7 @@ fn a_pass_keeps_to_its_rate_and_another_thread_can_cancel_it() {
     std::thread::scope(|scope| {
         let slow = scope.spawn(|| table.compact(Pass::new().rate(1)));
         wait_until(|| store.cancel_pass("t").is_ok() && slow.is_finished());
-        assert!(matches!(slow.join().unwrap(), Err(Error::Cancelled)));
+        std::assert_matches!(slow.join().unwrap(), Err(Error::Cancelled));
     });
     assert_refused(table.compact(Pass::new().rate(0)), "rate must be above 0");
 }

@@ -43,7 +43,7 @@ impl Field {
     fn note(&mut self, is_count: bool, text: &str) {
         match is_count {
             true => self.distinct = text.parse().ok(),
-            false => self.impute = Some(text.to_owned()).filter(|_| !["", "null"].contains(&text)),
+            false => self.impute = (!["", "null"].contains(&text)).then(|| text.to_owned()),
         }
     }
 

@@ -76,7 +76,7 @@ impl Worker {
         if self.arenas.is_empty() || 8 * (self.used + cells) > last {
             let bytes = (4 * last).min(LARGEST_ARENA).max(8 * cells);
             let has_room =
-                left.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(bytes)).is_ok();
+                left.try_update(Relaxed, Relaxed, |left| left.checked_sub(bytes)).is_ok();
             if !has_room {
                 left.store(0, Relaxed);
                 (self.arenas, self.pieces) = Default::default();

@@ -59,7 +59,7 @@ pub fn write<F: zmij::Float + Into<f64>>(value: F, out: &mut Vec<u8>) {
 pub fn text(value: f64) -> String {
     let mut out = Vec::new();
     write(value, &mut out);
-    String::from_utf8_lossy(&out).into_owned()
+    String::from_utf8_lossy_owned(out)
 }
 
 /// Appends a whole number.

@@ -31,7 +31,7 @@ pub(super) fn read(source: &Source) -> Result<Matrix> {
         let (index, block) = ((fields.long_count()?, fields.long_count()?), read_block(fields)?);
         let span = |index: usize, side: usize, len: usize| {
             let start = index.checked_sub(1)?.checked_mul(side)?;
-            Some(start..start.checked_add(len)?).filter(|_| len <= side)
+            (len <= side).then_some(start..start.checked_add(len)?)
         };
         let area =
             span(index.0, height, block.shape().0).zip(span(index.1, width, block.shape().1));

@@ -146,9 +146,8 @@ impl Csv {
     /// Takes the next row if its first cell is `label`, and returns its other cells.
     pub fn take_labelled(&mut self, label: &str) -> Option<Vec<String>> {
         let (mut rest, mut cells) = (self.part.pending.strip_prefix(label.as_bytes())?, Vec::new());
-        let keep = |cell: &mut Vec<u8>, _| {
-            cells.push(String::from_utf8_lossy(&std::mem::take(cell)).into_owned())
-        };
+        let keep =
+            |cell: &mut Vec<u8>, _| cells.push(String::from_utf8_lossy_owned(std::mem::take(cell)));
         scan::row(&mut rest, self.dialect.separator, self.dialect.is_exact, &mut Vec::new(), keep)
             .ok()?;
         self.part.take(self.part.pending.len() - rest.len());
