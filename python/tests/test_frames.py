@@ -80,7 +80,7 @@ def test_an_arrow_file_of_many_batches_reads_whole(tmp_path, rows, kind, compres
     whole = (tmp_path / "in.arrow").read_bytes()
     for damaged in [whole[:8], whole[:-1], whole[:8] + whole[-20:]]:
         (tmp_path / "in.arrow").write_bytes(damaged)
-        with pytest.raises(ValueError, match="in.arrow"):
+        with pytest.raises(ValueError, match=r"in\.arrow"):
             frame.read(tmp_path / "in.arrow")
 
 

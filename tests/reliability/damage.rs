@@ -46,8 +46,7 @@ fn assert_accounts_for(
     assert!(
         old_tags
             .iter()
-            .all(|(tag, rows)| tags.get(tag)
-                == Some(rows).filter(|_| !report.lost_tags.contains(tag)))
+            .all(|(tag, rows)| tags.get(tag) == (!report.lost_tags.contains(tag)).then_some(rows))
     );
 }
 

@@ -92,7 +92,7 @@ fn named(name: *const c_char) -> impl FnOnce() -> Option<PathBuf> {
 macro_rules! in_front_of {
     ($($name:ident($($argument:ident: $kind:ty),*) -> $result:ty, $path:expr, |$half:ident| $number:ident($($passed:expr),*);)*) => {$(
         #[unsafe(no_mangle)]
-        extern "C" fn $name($($argument: $kind),*) -> $result {
+        unsafe extern "C" fn $name($($argument: $kind),*) -> $result {
             // SAFETY: these are the caller's own arguments, as the C library would pass them on.
             intercept($path, |$half, _| unsafe { libc::syscall(libc::$number, $($passed),*) }) as $result
         }
