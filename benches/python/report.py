@@ -46,13 +46,14 @@ def cells(record: dict[str, Any]) -> dict[str, str]:
     (peer, theirs), *slower = sorted(record["peers"].items(), key=lambda each: each[1])
     ratio, target = theirs / record["ours"], record["target"]
     shown = [*slower, *record.get("shown", {}).items()]
+    verdict = "" if target is None or ratio >= target else ", missed"
     return {
         "Work": record["work"],
         "Unit": record["unit"],
         "emberkv": figure(record["ours"]),
         "Peer": f"{peer} {figure(theirs)}",
         "Ratio": figure(ratio),
-        "Target": "" if target is None else f"{target:.3g}{'' if ratio >= target else ', missed'}",
+        "Target": "" if target is None else f"{float(f'{target:.3g}'):g}{verdict}",
         "Others": ", ".join(f"{name} {figure(other)}" for name, other in shown),
     }
 
