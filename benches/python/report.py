@@ -53,7 +53,7 @@ def cells(record: dict[str, Any]) -> dict[str, str]:
         "emberkv": figure(record["ours"]),
         "Peer": f"{peer} {figure(theirs)}",
         "Ratio": figure(ratio),
-        "Target": "" if target is None else f"{float(f'{target:.3g}'):g}{verdict}",
+        "Target": "" if target is None else f"{round(target, 3):g}{verdict}",
         "Others": ", ".join(f"{name} {figure(other)}" for name, other in shown),
     }
 
