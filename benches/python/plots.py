@@ -24,6 +24,11 @@ def ratio(row: dict[str, str]) -> float:
     return float(row["Ratio"].replace(",", ""))
 
 
+def label(suite: str, row: dict[str, str]) -> str:
+    peer, _ = row["Peer"].rsplit(maxsplit=1)
+    return f"{suite.removeprefix('untuned-')}: {row['Work'].replace('`', '')} ({peer})"
+
+
 def draw(rows: list[tuple[str, dict[str, str]]], title: str, to: Path) -> None:
     figure, axes = plt.subplots(figsize=(9, 1.2 + 0.19 * len(rows)), layout="constrained")
     for at, (_, row) in enumerate(rows):
@@ -32,10 +37,7 @@ def draw(rows: list[tuple[str, dict[str, str]]], title: str, to: Path) -> None:
         axes.barh(at, ratio(row) - 1, 0.7, left=1, color=MISSED if is_missed else MET)
         if target:
             axes.plot(float(target.split(",")[0]), at, "k|")
-    labels = [
-        f"{suite.removeprefix('untuned-')}: {row['Work'].replace('`', '')}" for suite, row in rows
-    ]
-    axes.set_yticks(range(len(rows)), labels, fontsize=8)
+    axes.set_yticks(range(len(rows)), [label(*each) for each in rows], fontsize=8)
     axes.set(xscale="log", xlabel="The peer's figure ÷ emberkv's", ylim=(len(rows), -1))
     axes.xaxis.set_major_formatter("{x:g}×")
     axes.grid(axis="x", alpha=0.3)

@@ -186,7 +186,7 @@ def large_store(folder: Path) -> None:
     script = f"import sqlite3, sys; print(len(sqlite3.connect(sys.argv[1]).execute({select!r}).fetchall()))"
     python = [sys.executable, "-S", "-c", script, str(folder / "large.db")]
     race(
-        "The same, by the command",
+        "Pull one of 10 million rows, by the command",
         lambda: command("get", path, "rows", 12345, "--json").count("\n"),
         {"SQLite in Python": lambda: int(subprocess.check_output(python))},
     )
